@@ -147,7 +147,7 @@ func (s *source) poll(client *kgo.Client) {
 	draining, _ := s.stage.GetContexts()
 	for draining.Err() == nil {
 		demand := s.runtime.GetDemand()
-		recordCount, isAtCapacity := s.ledger.planPoll(usage{demand.Held, demand.HeldBytes})
+		recordCount, isAtCapacity := s.ledger.planPoll(usage{demand.Suspended, demand.SuspendedBytes})
 		idleFlow := broker.Flow{IsIdle: true, IsAtCapacity: isAtCapacity}
 		if demand.IsPaused || recordCount == 0 {
 			s.setFlow(idleFlow)

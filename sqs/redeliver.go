@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"math/rand/v2"
 	"time"
 
-	"github.com/sluice/sluice/internal/failure"
 	"github.com/sluice/sluice/sqs/internal/lease"
+	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/broker"
 )
 
@@ -17,65 +15,23 @@ import (
 // it could not be extended in time, or it reached [MaxLease]. Read it with [context.Cause].
 var ErrLeaseLost = lease.ErrLost
 
-// Backoff returns the delay before a failed message is redelivered, given its receive count. The result is rounded
-// up to whole seconds, and limited to the longest delay that the server accepts. It is called concurrently.
-type Backoff func(receiveCount int) time.Duration
+// Backoff is [stream.Backoff]. On SQS its argument is the receive count, and its result is rounded up to whole seconds and limited
+// to the longest delay that the server accepts.
+type Backoff = stream.Backoff
 
-// Redeliver sets when a failed message is redelivered. By default that is when its visibility timeout expires, as
-// redrive policies assume. During the delay the message occupies no worker and counts toward no limit.
-func Redeliver(backoff Backoff) SourceOption {
-	return sourceOption(func(c *sourceConfig) error {
-		if c.redeliveryBackoff = backoff; backoff == nil {
-			return errors.New("Redeliver(nil): pass a Backoff")
-		}
-		return nil
-	})
-}
+// Redeliver is [stream.Redeliver] as an option of a source. By default a failed message returns when its visibility timeout
+// expires, as redrive policies assume. During the delay it occupies no worker and counts toward no limit.
+func Redeliver(backoff Backoff) SourceOption { return Stage(stream.Redeliver(backoff)) }
 
 // Immediately redelivers a failed message with no delay, so one that keeps failing reaches the redrive policy's
 // maxReceiveCount within moments.
-func Immediately() Backoff { return Linear(0, 0) }
+func Immediately() Backoff { return stream.Linear(0, 0) }
 
-// Linear delays by first after the first receive, and by step more after each further receive.
-func Linear(first, step time.Duration) Backoff {
-	return func(receiveCount int) time.Duration {
-		return clampDelay(float64(first)+float64(step)*float64(max(receiveCount, 1)-1), lease.MaxVisibility)
-	}
-}
+// Linear is [stream.Linear].
+func Linear(first, step time.Duration) Backoff { return stream.Linear(first, step) }
 
-// Exponential delays by first after the first receive, and doubles the delay after each further one, up to maximum.
-func Exponential(first, maximum time.Duration) Backoff {
-	return func(receiveCount int) time.Duration {
-		return clampDelay(math.Ldexp(float64(first), min(max(receiveCount, 1)-1, 64)), maximum)
-	}
-}
-
-// Jitter returns a Backoff whose delay is uniformly random between half of b's delay and all of it.
-func (b Backoff) Jitter() Backoff {
-	return func(receiveCount int) time.Duration {
-		delay := max(b(receiveCount), 0)
-		return delay - rand.N(delay/2+1)
-	}
-}
-
-func clampDelay(nanoseconds float64, maximum time.Duration) time.Duration {
-	return time.Duration(max(0, min(nanoseconds, float64(min(maximum, lease.MaxVisibility)))))
-}
-
-// getRedeliveryDelayFunc returns the backoff of [Redeliver], or nil if there is none. A panic in it is logged, and the
-// delay is then the visibility timeout.
-func (s *source) getRedeliveryDelayFunc() Backoff {
-	if s.redeliveryBackoff == nil {
-		return nil
-	}
-	return func(receiveCount int) time.Duration {
-		delay := s.visibility
-		if err := failure.CatchPanic(func() error { delay = s.redeliveryBackoff(receiveCount); return nil }); err != nil {
-			s.reporter.Log.Error("the redelivery backoff failed", failure.BuildLogAttrs(err)...)
-		}
-		return delay
-	}
-}
+// Exponential is [stream.Exponential].
+func Exponential(first, maximum time.Duration) Backoff { return stream.Exponential(first, maximum) }
 
 // ChangeVisibility sets the visibility timeout of the messages from which a callback's item is derived to d, counted
 // from now, and waits for SQS to confirm it. Slow work does not need it, because leases are extended automatically;

@@ -85,7 +85,7 @@ func addSource[T any](p *stream.Pipeline, kind string, client *awssqs.Client, qu
 	s.emitsRuns = kind == kindSourceRuns
 	brokerConfig := broker.Config{
 		Kind: kind, Options: config.stageOptions, Address: queue.Name, CanHold: true,
-		RetryDelay: s.getRedeliveryDelayFunc(), ConfirmAttemptLimit: s.confirmMaxReceiveCount,
+		ConfirmAttemptLimit: s.confirmMaxReceiveCount,
 	}
 	if queue.IsFIFO() {
 		brokerConfig.Redelivery, brokerConfig.HasKeys = broker.Ordered, true
@@ -119,7 +119,7 @@ func (s *source) run(ctx context.Context, allSettled <-chan struct{}) {
 		Queue: s.queue, Reporter: &s.reporter, Counters: &s.leaseCounters, Budget: &s.budget, Draining: draining, Notify: s.pipeline.Notify,
 		Visibility: s.visibility, VisibilityAssumed: visibilityAssumed, MaxLease: s.maxLease,
 		DeleteBatchSize: s.deleteBatchSize, DeleteLinger: s.deleteLinger,
-		GetRedeliveryDelay: s.getRedeliveryDelayFunc(), OnFailure: policyRefresher.requestRefresh, OnDelete: s.combineDeleteHooks(),
+		OnFailure: policyRefresher.requestRefresh, OnDelete: s.combineDeleteHooks(),
 	})
 	s.table.Store(table)
 	poller := poll.NewPoller(poll.Config{

@@ -24,18 +24,17 @@ func (o sourceOption) applyToSource(c *sourceConfig) error { return o(c) }
 
 type sourceConfig struct {
 	poll.Limits
-	stageOptions      []stream.Option
-	waitTime          time.Duration
-	isWaitTimeSet     bool
-	visibility        time.Duration
-	maxLease          time.Duration
-	deleteBatchSize   int
-	deleteLinger      time.Duration
-	redeliveryBackoff Backoff
-	deleteHooks       []func(Message, error)
-	weigh             func(Message) int
-	untilEmpty        bool
-	abandonPolls      bool
+	stageOptions    []stream.Option
+	waitTime        time.Duration
+	isWaitTimeSet   bool
+	visibility      time.Duration
+	maxLease        time.Duration
+	deleteBatchSize int
+	deleteLinger    time.Duration
+	deleteHooks     []func(Message, error)
+	weigh           func(Message) int
+	untilEmpty      bool
+	abandonPolls    bool
 }
 
 // newSourceConfig applies opts to the defaults. It returns one error, possibly nil, for each option.

@@ -123,7 +123,8 @@ func (s *source) newDelivery(received *sqsapi.ReceivedMessage, requestedAt time.
 	m.Value = newMessage(received, s.queue.Name)
 	m.Acknowledger, m.ID, m.Size = l, received.ID, s.measureSize(&m.Value)
 	m.Attempt, m.AttemptLimit = received.ReceiveCount, int(s.maxReceiveCount.Load())
-	m.HoldUntil = lease.ComputeHoldUntil(cmp.Or(s.convertToLocalTime(received.SentAt), requestedAt), requestedAt, s.maxLease, s.retention)
+	m.SentAt = s.convertToLocalTime(received.SentAt)
+	m.HoldUntil = lease.ComputeHoldUntil(cmp.Or(m.SentAt, requestedAt), requestedAt, s.maxLease, s.retention)
 	if received.ReceiveCount > 1 {
 		m.FirstReceivedAt = s.convertToLocalTime(received.FirstReceivedAt)
 		s.redeliveryCount.Add(1)

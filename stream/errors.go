@@ -25,6 +25,20 @@ func RetryAfter(err error, delay time.Duration) error {
 	return failure.Mark(err, failure.Class{Delayed: true, Delay: max(delay, 0)})
 }
 
+// Snooze returns the error with which a callback says that its item is not due for delay. That is not a failure: nothing is
+// logged, and no attempt is spent. After a short delay the callback runs again. For a long one the message is deferred at its
+// broker, where that is possible, and then starts again at its source. The longest delay is 14 days.
+func Snooze(delay time.Duration) error { return failure.NewSnooze(delay) }
+
+// IsSnooze reports whether err comes from [Snooze]. Joined errors are snoozes only if all of them are.
+func IsSnooze(err error) bool { return failure.Classify(err).Snoozed }
+
+// GetDelay returns the delay that err requests through [RetryAfter] or [Snooze], if it does. Of joined errors, it is the longest.
+func GetDelay(err error) (delay time.Duration, ok bool) {
+	class := failure.Classify(err)
+	return class.Delay, class.Delayed
+}
+
 // Fatal marks err as a reason to stop the pipeline. The item fails, and Run returns err.
 func Fatal(err error) error { return failure.Mark(err, failure.Class{Fatal: true}) }
 

@@ -22,9 +22,10 @@ const (
 //	Status       Status
 //	Err          error         // why it failed
 //	Delay        time.Duration // the time until its redelivery, if Delayed
-//	Delayed      bool          // RetryAfter or Overflow has chosen Delay, in place of the source's own policy
+//	Delayed      bool          // Delay replaces the broker's default
 //	Reason       error         // why a message that is done was discarded, wholly or in part, or dead-lettered
 //	DeadLettered bool          // it is done because a dead-letter target has stored it
+//	Deferred     bool          // it is released, and a broker.Deferrer has already arranged its next delivery
 type Outcome = ack.Outcome
 
 // Origins returns the brokers' messages of type T that the item of a callback's ctx is derived from: one, or several for

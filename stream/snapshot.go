@@ -43,7 +43,12 @@ type Snapshot struct {
 //	DeadLettered uint64            // messages that were moved because they failed in this stage
 //	Waiting      int               // items queued before the stage
 //	Holding      int               // items queued behind keys, in open batches, or unsettled in a source
-//	Held         int               // a source's messages that wait for a local retry
+//	Held         int               // a source's messages that are suspended in any stage, or queued behind one that is
+//	Suspended    int               // messages that wait to be retried in this stage
+//	SuspendReasons map[string]int  // Suspended by reason: "outage", "isolation", "backoff" or "snooze"
+//	StalledFor   time.Duration     // how long all workers have been busy without a result, if that is far longer than usual
+//	DeadLetterError string         // why the last attempt to dead-letter a message of this stage failed, until one succeeds
+//	Tenants      []TenantSnapshot  // of a FairBy: the few tenants that wait most or are down
 //	Workers      int               // the maximum
 //	WorkerLimit  int               // the current limit
 //	Busy         int               // workers that wait neither for input nor for the next stage
@@ -56,6 +61,13 @@ type Snapshot struct {
 //
 // Load and Latency cover the last two to four seconds if snapshots are frequent, and otherwise the time since the last one.
 type StageSnapshot = engine.StageSnapshot
+
+// TenantSnapshot is the state of one tenant of a stages.FairBy. Its fields are:
+//
+//	Name    string        // the tenant's key, as fmt.Sprint formats it
+//	Waiting int           // its messages that wait for their turn
+//	DownFor time.Duration // how long its calls have been failing, if it is down
+type TenantSnapshot = engine.TenantSnapshot
 
 // Snapshot returns the pipeline's metrics. Any goroutine may call it once the graph is built. While it is called regularly,
 // a source may make requests of its own to measure its backlog.

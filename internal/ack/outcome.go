@@ -44,4 +44,5 @@ type Outcome struct {
 	Delayed      bool
 	Reason       error
 	DeadLettered bool
+	Deferred     bool
 }

@@ -166,10 +166,18 @@ func (s *Source) apply(m *Message, chosen action, f *Failure, target *DeadLetter
 
 // getRequestedDelay returns the delay that the error or the broker's policy asks for, if either does.
 func (s *Source) getRequestedDelay(m *Message, outcome ack.Outcome) (delay time.Duration, isRequested bool) {
-	if outcome.Delayed || s.RetryDelay == nil {
+	if outcome.Delayed || s.backoff == nil {
 		return outcome.Delay, outcome.Delayed
 	}
-	return s.RetryDelay(m.Attempt), true
+	attempt := m.Attempt
+	if s.Redelivery != Ordered {
+		attempt += max(m.getRecovery().ownRetryCount-1, 0)
+	}
+	if err := failure.CatchPanic(func() error { delay = s.backoff(attempt); return nil }); err != nil {
+		s.Stage.GetLogger().Error("the redelivery backoff failed", failure.BuildLogAttrs(err)...)
+		return 0, false
+	}
+	return max(delay, 0), true
 }
 
 func (s *Source) computeAttemptDelay(m *Message, outcome ack.Outcome) time.Duration {
@@ -211,6 +219,9 @@ func (s *Source) sendDeadLetter(m *Message, f *Failure, target *DeadLetterTarget
 // broker will never redeliver it: each of them has had at most as many deliveries, so a release could dead-letter them
 // without an attempt of their own.
 func (s *Source) report(m *Message, outcome ack.Outcome) {
+	if outcome.Status == ack.Failed {
+		outcome.Delay, outcome.Delayed = s.getRequestedDelay(m, outcome)
+	}
 	if m.keyQueue == nil || !m.keyQueue.HasWaiters() || !m.isFinalDelivery() || m.Handle.IsExpired() || s.ConfirmAttemptLimit == nil {
 		s.finish(m, outcome, s.Redelivery == Never && !s.Stage.Lifecycle.IsDraining() && !m.Handle.IsWithdrawn())
 		return

@@ -26,21 +26,28 @@ type Acknowledger interface {
 	Settle(ack.Outcome)
 }
 
+// Deferrer is an Acknowledger that can have its message wait at the broker. Package broker documents it.
+type Deferrer interface {
+	Defer(dueAt time.Time, done func(error))
+}
+
 // Message is one delivery. Package broker documents the exported fields.
 type Message struct {
-	Handle                      ack.Message
-	Acknowledger                Acknowledger
-	Envelope                    any // the value of package broker that contains this one
-	Key                         string
-	Attempt, AttemptLimit, Size int
-	KeyHasBacklog               bool
-	FirstReceivedAt, HoldUntil  time.Time
+	Handle                             ack.Message
+	Acknowledger                       Acknowledger
+	Envelope                           any // the value of package broker that contains this one
+	Key                                string
+	Attempt, AttemptLimit, Size        int
+	KeyHasBacklog                      bool
+	SentAt, FirstReceivedAt, HoldUntil time.Time
 
-	isTimedOut atomic.Bool
-	source     atomic.Pointer[Source]
-	keyQueue   *keysem.KeyQueue[string, *Message]
-	run        *run // nil unless it was emitted together with others of its key
-	recovery   atomic.Pointer[recovery]
+	sequence           uint64 // its index among the source's deliveries
+	suspendedPartCount atomic.Int32
+	isTimedOut         atomic.Bool
+	source             atomic.Pointer[Source]
+	keyQueue           *keysem.KeyQueue[string, *Message]
+	run                *run // nil unless it was emitted together with others of its key
+	recovery           atomic.Pointer[recovery]
 }
 
 // run is the messages of one key that were emitted as one item. The source's lock guards it.
@@ -129,6 +136,9 @@ func (m *Message) requestPurge() {
 		source.wakeScheduler()
 	}
 }
+
+// IsSuspended reports whether a part of the message waits for a retry or for its due time.
+func (m *Message) IsSuspended() bool { return m.suspendedPartCount.Load() > 0 }
 
 // IsLost reports whether the message may belong to another consumer by now.
 func (m *Message) IsLost() bool { return m.Handle.IsExpired() && !m.isTimedOut.Load() }

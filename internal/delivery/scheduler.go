@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/ack"
-	"github.com/sluice/sluice/internal/deque"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/outage"
 	"github.com/sluice/sluice/internal/timer"
@@ -200,14 +199,16 @@ func (s *Source) purge() {
 			successors = append(successors, s.keys.RemoveLast(queue))
 		}
 	}
-	for _, queue := range []*deque.Queue[*Message]{&s.retries, &s.ready} {
-		for range queue.Len() {
+	for _, queue := range []*readyQueue{&s.retries, &s.ready} {
+		var kept readyQueue
+		for queue.Len() > 0 {
 			if m := queue.Pop(); mustRelease(m) {
 				heads = append(heads, m)
 			} else {
-				queue.Push(m)
+				kept.Push(m)
 			}
 		}
+		*queue = kept
 	}
 	s.delayed = slices.DeleteFunc(s.delayed, func(m *Message) bool {
 		isPurged := lifecycle.IsDraining() || mustRelease(m)

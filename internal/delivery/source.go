@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/ack"
-	"github.com/sluice/sluice/internal/deque"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/keysem"
 )
@@ -28,7 +27,6 @@ type Config struct {
 	Address             string
 	Redelivery          Redelivery
 	CanHold             bool
-	RetryDelay          func(attempt int) time.Duration
 	ConfirmAttemptLimit func(ctx context.Context, limit int) bool
 }
 
@@ -39,6 +37,8 @@ type Source struct {
 	Stage *engine.Stage
 	State *engine.Source
 
+	backoff func(attempt int) time.Duration // the user's, or nil
+
 	isAtCapacity, isEnding, isClosed atomic.Bool
 	hasCompleted                     atomic.Bool // a message was done since the scheduler last checked
 	needsPurge                       atomic.Bool
@@ -47,13 +47,14 @@ type Source struct {
 	heldCount, heldBytes             atomic.Int64
 	schedulerSignal, deadLetterSlots chan struct{}
 
-	mu       sync.Mutex
-	keys     *keysem.Semaphore[string, *Message]
-	ready    deque.Queue[*Message] // new messages that hold their key's permit
-	retries  deque.Queue[*Message] // emitted before ready, even during an outage
-	delayed  []*Message
-	intake   intakeState
-	attempts attemptLog
+	mu             sync.Mutex
+	keys           *keysem.Semaphore[string, *Message]
+	ready          readyQueue // new messages that hold their key's permit
+	retries        readyQueue // emitted before ready, even during an outage
+	delayed        []*Message
+	intake         intakeState
+	attempts       attemptLog
+	deliveredCount uint64
 }
 
 // NewSource makes stage a source that emits each message as one item. The messages' values are of type *T.
@@ -86,6 +87,7 @@ func newSource[T any](stage *engine.Stage, config Config) (*Source, *engine.Edge
 		Config: config, Stage: stage, State: engine.NewBrokerSource(stage), keys: keysem.New[string, *Message](1), attempts: attemptLog{},
 		schedulerSignal: make(chan struct{}, 1), deadLetterSlots: make(chan struct{}, maxConcurrentDeadLetters),
 	}
+	s.backoff = engine.RedeliverSetting.Get(&stage.Options, stage.Pipeline.Backoff)
 	output := engine.AddOutput[T](stage)
 	output.Properties.FromBroker, output.Properties.CountsTowardPrefetch, output.Properties.BlocksSuccessors = true, true, true
 	stage.Metrics.AddReporter(s.amendSnapshot)
@@ -123,6 +125,8 @@ func (s *Source) Deliver(messages []*Message, isLast bool) {
 	}
 	for _, m := range messages {
 		m.Bind()
+		s.deliveredCount++
+		m.sequence = s.deliveredCount
 		m.Attempt = max(m.Attempt, 1)
 		m.source.Store(s)
 		hasPermit := true
@@ -140,7 +144,7 @@ func (s *Source) Deliver(messages []*Message, isLast bool) {
 	s.Stage.Activity.Wake()
 }
 
-func (s *Source) enqueue(queue *deque.Queue[*Message], m *Message) {
+func (s *Source) enqueue(queue *readyQueue, m *Message) {
 	m.Handle.AddWaiting(+1)
 	queue.Push(m)
 }

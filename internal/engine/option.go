@@ -138,6 +138,9 @@ var (
 	InterceptSetting = NewSetting("Intercept", func(interceptors []Interceptor) error {
 		return argument.RequireNonNil("interceptor", !slices.ContainsFunc(interceptors, func(i Interceptor) bool { return i == nil }))
 	})
+	RedeliverSetting = NewSetting("Redeliver", func(backoff func(attempt int) time.Duration) error {
+		return argument.RequireNonNil("backoff", backoff != nil)
+	})
 	DrainTimeoutSetting       = newPipelineSetting("DrainTimeout", requirePositive[time.Duration]("timeout"))
 	NoOutageProtectionSetting = newPipelineSetting[bool]("NoOutageProtection", nil)
 	WorkersSetting            = NewSetting("Workers", requirePositive[int]("worker count"))

@@ -37,6 +37,7 @@ type Pipeline struct {
 	DrainTimeout        time.Duration
 	Interceptors        []Interceptor
 	HasOutageProtection bool
+	Backoff             func(attempt int) time.Duration // of the option Redeliver, or nil
 	// WorkContext is the context of callbacks, which only a hard stop ends. It is nil before Run.
 	WorkContext context.Context
 	// LastReceiveTime is when a broker last delivered messages, in Unix nanoseconds.
@@ -86,6 +87,7 @@ func NewPipeline(options []Option) *Pipeline {
 	p.DrainTimeout = min(DrainTimeoutSetting.Get(&set, defaultDrainTimeout), maxDrainTimeout)
 	p.Interceptors = set.ListInterceptors()
 	p.HasOutageProtection = !NoOutageProtectionSetting.Get(&set, false)
+	p.Backoff = RedeliverSetting.Get(&set, nil)
 	p.epoch, p.state, p.stages = time.Now(), Built, make([]*Stage, 0, 8)
 	p.stopping, p.finished = make(chan struct{}), make(chan struct{})
 	for _, err := range set.listErrors() {

@@ -70,30 +70,42 @@ func (m *Metrics) RecordFailure(err error) {
 
 // StageSnapshot is one stage's metrics. Package stream documents the fields.
 type StageSnapshot struct {
-	Name         string            `json:"name"`
-	Kind         string            `json:"kind"`
-	Inputs       []string          `json:"inputs,omitempty"`
-	Settings     map[string]string `json:"settings,omitempty"`
-	Paused       bool              `json:"paused,omitempty"`
-	PauseReason  string            `json:"pause_reason,omitempty"`
-	In           uint64            `json:"in"`
-	Out          uint64            `json:"out"`
-	Failed       uint64            `json:"failed"`
-	Released     uint64            `json:"released"`
-	Discarded    uint64            `json:"discarded"`
-	DeadLettered uint64            `json:"dead_lettered"`
-	Waiting      int               `json:"waiting"`
-	Holding      int               `json:"holding"`
-	Held         int               `json:"held,omitempty"`
-	Workers      int               `json:"workers"`
-	WorkerLimit  int               `json:"worker_limit"`
-	Busy         int               `json:"busy"`
-	Load         float64           `json:"load"`
-	Latency      time.Duration     `json:"latency_ns"`
-	Counters     map[string]int64  `json:"counters,omitempty"`
-	LastError    string            `json:"last_error,omitempty"`
-	LastErrorAt  time.Time         `json:"last_error_at,omitzero"`
-	Trouble      string            `json:"trouble,omitempty"`
+	Name            string            `json:"name"`
+	Kind            string            `json:"kind"`
+	Inputs          []string          `json:"inputs,omitempty"`
+	Settings        map[string]string `json:"settings,omitempty"`
+	Paused          bool              `json:"paused,omitempty"`
+	PauseReason     string            `json:"pause_reason,omitempty"`
+	In              uint64            `json:"in"`
+	Out             uint64            `json:"out"`
+	Failed          uint64            `json:"failed"`
+	Released        uint64            `json:"released"`
+	Discarded       uint64            `json:"discarded"`
+	DeadLettered    uint64            `json:"dead_lettered"`
+	Waiting         int               `json:"waiting"`
+	Holding         int               `json:"holding"`
+	Held            int               `json:"held,omitempty"`
+	Suspended       int               `json:"suspended,omitempty"`
+	SuspendReasons  map[string]int    `json:"suspend_reasons,omitempty"`
+	StalledFor      time.Duration     `json:"stalled_for_ns,omitempty"`
+	DeadLetterError string            `json:"dead_letter_error,omitempty"`
+	Tenants         []TenantSnapshot  `json:"tenants,omitempty"`
+	Workers         int               `json:"workers"`
+	WorkerLimit     int               `json:"worker_limit"`
+	Busy            int               `json:"busy"`
+	Load            float64           `json:"load"`
+	Latency         time.Duration     `json:"latency_ns"`
+	Counters        map[string]int64  `json:"counters,omitempty"`
+	LastError       string            `json:"last_error,omitempty"`
+	LastErrorAt     time.Time         `json:"last_error_at,omitzero"`
+	Trouble         string            `json:"trouble,omitempty"`
+}
+
+// TenantSnapshot is the state of one tenant of a FairBy. Package stream documents the fields.
+type TenantSnapshot struct {
+	Name    string        `json:"name"`
+	Waiting int           `json:"waiting"`
+	DownFor time.Duration `json:"down_for_ns,omitempty"`
 }
 
 // TakeSnapshot returns the pipeline's state and error, and each stage's metrics. Reporters run only if isDetailed.

@@ -3,6 +3,7 @@ package failure
 
 import (
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -16,6 +17,7 @@ type Class struct {
 	Fatal     bool // stop the pipeline
 	Released  bool // the item was not processed
 	Skipped   bool // it was not processed for a reason that does not concern it, so its source may retry it
+	Snoozed   bool // it is released to wait for Delay, which spends no attempt
 	Shared    bool // the members of a Partial that have this mark failed together, so the error is not their own
 	Delayed   bool // Delay replaces the source's redelivery policy
 	Delay     time.Duration
@@ -36,6 +38,17 @@ func Mark(err error, class Class) error {
 	return &classifiedError{err, class}
 }
 
+// MaxSnooze is the longest wait. A deferred message is copied every few minutes, and its duplicates multiply with each copy.
+const MaxSnooze = 14 * 24 * time.Hour
+
+// NewSnooze returns the error that has an item wait for delay.
+func NewSnooze(delay time.Duration) error {
+	if delay > MaxSnooze {
+		return fmt.Errorf("stream.Snooze(%v): the delay must be at most %v: snooze again when that has passed", delay, MaxSnooze)
+	}
+	return Mark(fmt.Errorf("snoozed for %v", delay), Class{Released: true, Snoozed: true, Delayed: true, Delay: max(delay, 0)})
+}
+
 // Classify reads the marks on err. It does not use errors.As, which would let one discarded error among several
 // joined errors delete a message that the others failed.
 func Classify(err error) (class Class) {
@@ -46,6 +59,7 @@ func Classify(err error) (class Class) {
 		class.Permanent = class.Permanent || e.class.Permanent
 		class.Released = class.Released || e.class.Released
 		class.Skipped = class.Skipped || e.class.Skipped
+		class.Snoozed = class.Snoozed || e.class.Snoozed
 		class.Shared = class.Shared || e.class.Shared
 		class.Discard = e.class.Discard
 		if e.class.Delayed {
@@ -68,12 +82,13 @@ func Classify(err error) (class Class) {
 
 func classifyAll(errs []error) Class {
 	hasErrors := len(errs) > 0
-	all := Class{Discard: hasErrors, Permanent: hasErrors, Released: hasErrors}
+	all := Class{Discard: hasErrors, Permanent: hasErrors, Released: hasErrors, Snoozed: hasErrors}
 	for _, err := range errs {
 		class := Classify(err)
 		all.Discard = all.Discard && class.Discard
 		all.Permanent = all.Permanent && (class.Permanent || class.Discard)
 		all.Released = all.Released && class.Released
+		all.Snoozed = all.Snoozed && class.Snoozed
 		all.Fatal = all.Fatal || class.Fatal
 		all.Delayed = all.Delayed || class.Delayed
 		all.Delay = max(all.Delay, class.Delay)

@@ -14,6 +14,14 @@ import (
 // goroutine, and must not block.
 type Acknowledger = delivery.Acknowledger
 
+// Deferrer is implemented by an [Acknowledger] whose message can wait at the broker without spending an attempt, as for
+// [stream.Snooze]. Its one method is Defer(dueAt time.Time, done func(error)), which must not block.
+//
+// Defer arranges for the message to be delivered again at dueAt, and calls done once, on any goroutine, possibly before it
+// returns. The lease stays open meanwhile. After done(nil), the message is settled as released, with Outcome.Deferred set.
+// After an error it waits under its lease instead. Return an error that wraps [errors.ErrUnsupported] if no retry could help.
+type Deferrer = delivery.Deferrer
+
 // Message is one delivery. A broker usually embeds it in its own record of that delivery, which is also its Acknowledger. Set the
 // fields before [Source.Deliver], and do not copy the message or change them afterwards.
 type Message[T any] struct {
@@ -30,6 +38,8 @@ type Message[T any] struct {
 	Attempt, AttemptLimit int
 	// Size is the message's size in bytes, for the bound on what an outage holds.
 	Size int
+	// SentAt, if not zero, is when the message was first sent, by the local clock. Deferring does not change it.
+	SentAt time.Time
 	// FirstReceivedAt is when a redelivered message was first received, by the local clock. Without it, the failure of a
 	// redelivery does not count toward an outage.
 	FirstReceivedAt time.Time
@@ -43,7 +53,7 @@ func (m *Message[T]) prepare() *delivery.Message {
 	k := &m.kernel
 	k.Handle.Value, k.Handle.ID, k.Acknowledger, k.Envelope = &m.Value, m.ID, m.Acknowledger, m
 	k.Key, k.KeyHasBacklog, k.Attempt, k.AttemptLimit, k.Size = m.Key, m.KeyHasBacklog, m.Attempt, m.AttemptLimit, m.Size
-	k.FirstReceivedAt, k.HoldUntil = m.FirstReceivedAt, m.HoldUntil
+	k.SentAt, k.FirstReceivedAt, k.HoldUntil = m.SentAt, m.FirstReceivedAt, m.HoldUntil
 	return k
 }
 
@@ -62,6 +72,10 @@ func (m *Message[T]) TimeOut(cause error) { m.kernel.Revoke(cause, true) }
 // Withdraw releases the message, with the later ones of its key, if no callback has started on it. Otherwise its work may finish,
 // but it is not retried.
 func (m *Message[T]) Withdraw() { m.kernel.Withdraw() }
+
+// IsSuspended reports whether the message waits for a retry or for its turn, or is queued behind one that does. That can last
+// for hours, so extend its lease in long steps.
+func (m *Message[T]) IsSuspended() bool { return m.kernel.IsSuspended() }
 
 // CountLocalRetries returns how often this delivery has already passed through the graph.
 func (m *Message[T]) CountLocalRetries() int { return int(m.kernel.Handle.GetPass()) }

@@ -57,9 +57,6 @@ type Config struct {
 	// pausing or canceling this source also affects the sources before that sink.
 	After *operator.Stage
 
-	// RetryDelay, if not nil, returns the user's minimum time before a message that failed on the given attempt is retried. It
-	// must not block or panic.
-	RetryDelay func(attempt int) time.Duration
 	// ConfirmAttemptLimit, if not nil, asks the broker whether limit is still its limit. It is called, concurrently, when a
 	// message with a key has failed on its final attempt. If it reports true, the later messages of that key are processed, since
 	// a release could dead-letter them too. Otherwise they are released.
@@ -87,7 +84,7 @@ func newSource[T, V any](p *stream.Pipeline, config Config, create func(*engine.
 	stage := engine.NewStage((*engine.Facade)(p).GetPipeline(), config.Kind, config.Options, true)
 	kernel, output := create(stage, delivery.Config{
 		Address: config.Address, Redelivery: config.Redelivery, CanHold: config.CanHold,
-		RetryDelay: config.RetryDelay, ConfirmAttemptLimit: config.ConfirmAttemptLimit,
+		ConfirmAttemptLimit: config.ConfirmAttemptLimit,
 	})
 	output.Properties.KeyExclusive, output.Properties.FromShortLived = config.HasKeys, config.IsShortLived
 	if config.After != nil {
@@ -129,8 +126,9 @@ type Demand struct {
 	// Waiting is the number of messages that wait for a stage. It excludes those that are being processed, are in an open batch,
 	// or are queued behind their keys.
 	Waiting int
-	// Held and HeldBytes are the messages that are held through an outage. They should not count toward the broker's limits.
-	Held, HeldBytes int
+	// Suspended and SuspendedBytes are the messages that wait for a retry or for their turn, with those that are queued behind
+	// their keys. They have a bound of their own, and should not count toward the broker's limits.
+	Suspended, SuspendedBytes int
 	// Skipped is the total of messages that were released because an earlier one of their key was not done.
 	Skipped int64
 }
@@ -138,7 +136,7 @@ type Demand struct {
 // GetDemand returns the current demand. It takes constant time.
 func (s *Source[T]) GetDemand() Demand {
 	demand := Demand{IsPaused: s.kernel.State.IsPaused(), Waiting: s.kernel.State.CountWaiting(), Skipped: s.kernel.CountSkipped()}
-	demand.Held, demand.HeldBytes = s.kernel.CountHeld()
+	demand.Suspended, demand.SuspendedBytes = s.kernel.CountHeld()
 	return demand
 }
 

@@ -94,9 +94,6 @@ func (l *Lease) Settle(o stream.Outcome) {
 	delay, hasDelay := o.Delay, o.Delayed || o.Status == stream.Released
 	if o.Status == stream.Failed {
 		t.OnFailure()
-		if !hasDelay && t.GetRedeliveryDelay != nil {
-			delay, hasDelay = t.GetRedeliveryDelay(l.ReceiveCount), true
-		}
 	}
 
 	t.mu.Lock()

@@ -30,8 +30,6 @@ type Config struct {
 	MaxLease          time.Duration
 	DeleteBatchSize   int
 	DeleteLinger      time.Duration
-	// GetRedeliveryDelay returns the delay of a failed message. If it is nil, the visibility timeout expires.
-	GetRedeliveryDelay func(receiveCount int) time.Duration
 	// OnFailure is called for each failed message. It must not block.
 	OnFailure func()
 	// OnDelete, if set, is called with each delete's result, on a new goroutine.

@@ -185,10 +185,10 @@ func (p *Poller) schedule(ctx context.Context) time.Time {
 func (p *Poller) readLoad() load {
 	capacity := p.Pipeline.GetCapacity(Lookahead)
 	demand := p.Pipeline.GetDemand()
-	p.Table.Budget.SetExempt(demand.HeldBytes)
+	p.Table.Budget.SetExempt(demand.SuspendedBytes)
 	return load{
 		isPaused: demand.IsPaused, capacity: capacity, waitingCount: demand.Waiting,
-		inFlightCount: int(p.Table.Counters.InFlight.Load()) - demand.Held, usedBytes: p.Table.Budget.GetUsed() - demand.HeldBytes,
+		inFlightCount: int(p.Table.Counters.InFlight.Load()) - demand.Suspended, usedBytes: p.Table.Budget.GetUsed() - demand.SuspendedBytes,
 	}
 }
 
