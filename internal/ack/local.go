@@ -25,3 +25,6 @@ func (l *Local) getOrigin() *Origin { return &l.origin }
 func (*Local) visitMessages(*messageVisitor) {}
 
 func (*Local) isBlocking() bool { return false }
+
+// IsFromLocal reports whether handle's item is derived from the source that local belongs to, and from nothing else.
+func IsFromLocal(handle Handle, local *Local) bool { return handle.getOrigin() == &local.origin }

@@ -17,7 +17,7 @@ type LocalSource struct {
 func NewLocalSource[T any](stage *Stage, isReplayable bool) (*LocalSource, *Edge[T]) {
 	isBestEffort := BestEffortSetting.Get(&stage.Options, false)
 	source := newLocalSource(stage, isReplayable, isBestEffort)
-	stage.Source = &source.Source
+	stage.Source, source.localHandle, source.isReplayable = &source.Source, &source.Handle, isReplayable
 	output := AddOutput[T](stage)
 	output.Properties.FromLocal, output.Properties.InOrder = true, !isBestEffort
 	return source, output

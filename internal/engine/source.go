@@ -3,13 +3,19 @@ package engine
 import (
 	"sync"
 	"sync/atomic"
+
+	"github.com/sluice/sluice/internal/ack"
 )
 
 // Source is the state that every kind of source has: whether it is paused, and what it expects to emit.
 type Source struct {
 	// IsOpaque is true if the source waits inside user code, where the runtime cannot see that it is idle.
 	IsOpaque bool
+	// ListBacklog is nil unless the source reads a partitioned log. Package broker documents it.
+	ListBacklog func() map[string]int64
 
+	localHandle  *ack.Local // nil for a broker
+	isReplayable bool
 	stage        *Stage
 	isBestEffort bool
 	isCutShort   atomic.Bool // a stop kept some of a local source's values from being processed
