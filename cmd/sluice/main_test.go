@@ -100,6 +100,7 @@ func TestInvalidCommandLineMakesNoRequest(t *testing.T) {
 			"peek --limit 0 in": "--limit is 0", "peek --color in": "not defined", "redrive in": "expected FROM and TO",
 			"redrive --match ( in out": `--match is "("`, "redrive --rate NaN in out": "--rate is NaN",
 			"redrive -- in out --dry-run": "expected FROM and TO", "send --group é in": `--group is "é"`, "serve --port 65536": "--port is 65536",
+			"serve --max-receives 1001 q": "--max-receives is 1001", "serve --max-receives 3": "there are none",
 		} {
 			f.Equal(f.runCommand(commandLine), exitUsage)
 			f.assertLogged(expectedText)
@@ -177,7 +178,7 @@ func TestInterruptedRedriveLeavesEveryMessageVisible(t *testing.T) {
 
 func TestSendStripsLineEndingsAndKeepsEqualLines(t *testing.T) {
 	runWithFixture(t, func(f *fixture) {
-		longest := strings.Repeat("x", maxLineSize)
+		longest := strings.Repeat("x", maxBodySize)
 		f.stdin = strings.NewReader("\uFEFF" + longest + "\r\nsame\r\n\r\n\nsame\n \nlast")
 		f.Equal(f.runCommand("send "+f.fifo.URL()), exitSuccess)
 		f.True(listBodies(f.fifo)[0] == longest)
@@ -256,7 +257,7 @@ func TestServeAcceptsAClientWithTheStandardConfiguration(t *testing.T) {
 	exitCode := make(chan int, 1)
 	go func() {
 		defer serverStdout.Close()
-		exitCode <- (&environment{stdout: serverStdout, stderr: io.Discard}).runCommand(ctx, []string{"serve", "--port", "0", "orders"})
+		exitCode <- (&environment{stdout: serverStdout, stderr: io.Discard}).runCommand(ctx, []string{"serve", "--port", "0", "orders", "--max-receives", "1"})
 	}()
 	endpoint, err := bufio.NewReader(output).ReadString('\n')
 	is.NoErr(err)
@@ -272,7 +273,8 @@ func TestServeAcceptsAClientWithTheStandardConfiguration(t *testing.T) {
 	var stdout strings.Builder
 	env := &environment{strings.NewReader("hello\n"), &stdout, t.Output(), newClient}
 	is.Equal(env.runCommand(ctx, []string{"send", "orders"}), exitSuccess)
-	is.Equal(env.runCommand(ctx, []string{"peek", "--endpoint-url", endpoint, "--limit", "1", endpoint + "/123456789012/orders"}), exitSuccess)
+	is.Equal(env.runCommand(ctx, []string{"peek", "orders"}), exitRedrivePolicy)
+	is.Equal(env.runCommand(ctx, []string{"peek", "--force", "--endpoint-url", endpoint, "--limit", "1", endpoint + "/123456789012/orders"}), exitSuccess)
 	is.True(strings.Contains(stdout.String(), `"body":"hello"`))
 	is.Equal(env.runCommand(ctx, []string{"serve", "--port", endpoint[strings.LastIndexByte(endpoint, ':')+1:]}), exitFailure) // the port is in use
 

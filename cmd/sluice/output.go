@@ -2,13 +2,14 @@ package main
 
 import (
 	"encoding/base64"
-	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"fmt"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+	"unicode"
+	"unicode/utf16"
 
 	"github.com/sluice/sluice/sqs"
 )
@@ -18,7 +19,7 @@ const progressInterval = 2 * time.Second
 // logf writes a diagnostic to standard error, with the program's name before each line.
 func (env *environment) logf(format string, args ...any) {
 	for line := range strings.SplitSeq(fmt.Sprintf(format, args...), "\n") {
-		fmt.Fprintln(env.stderr, "sluice:", line)
+		fmt.Fprintln(env.stderr, "sluice:", escapeUnprintable(line))
 	}
 }
 
@@ -78,8 +79,49 @@ func (env *environment) printMessage(m sqs.Message) error {
 		}
 		record.Attributes[name] = attributeRecord{attribute.DataType, attribute.Value}
 	}
-	if err := json.MarshalEncode(jsontext.NewEncoder(env.stdout), record, json.Deterministic(true)); err != nil {
+	line, err := json.Marshal(record, json.Deterministic(true))
+	if err == nil {
+		_, err = fmt.Fprintln(env.stdout, escapeUnprintable(string(line)))
+	}
+	if err != nil {
 		return fmt.Errorf("print message %q: %w", m.ID, err)
 	}
 	return nil
+}
+
+// escapeUnprintable replaces the characters that a terminal would interpret or hide, such as C1 controls and direction
+// marks, with JSON's escape sequences.
+func escapeUnprintable(text string) string {
+	var escaped strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) {
+			escaped.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&escaped, `\u%04x`, unit)
+		}
+	}
+	return escaped.String()
+}
+
+// parseRecord returns the message that printMessage wrote as line. isRecord is false for any other text.
+func parseRecord(line string) (message sqs.Outgoing, isRecord bool) {
+	var record messageRecord
+	if !strings.Contains(line, `"receiveCount"`) || json.Unmarshal([]byte(line), &record, json.RejectUnknownMembers(true)) != nil ||
+		record.ID == "" || record.Body == "" || record.ReceiveCount < 1 {
+		return message, false
+	}
+	original := sqs.Message{Body: record.Body, Attributes: map[string]sqs.Attribute{}, GroupID: record.GroupID, TraceHeader: record.TraceHeader}
+	for name, attribute := range record.Attributes {
+		if strings.HasPrefix(attribute.Type, "Binary") {
+			value, err := base64.StdEncoding.DecodeString(attribute.Value)
+			if err != nil {
+				return message, false
+			}
+			attribute.Value = string(value)
+		}
+		original.Attributes[name] = sqs.Attribute{DataType: attribute.Type, Value: attribute.Value}
+	}
+	return original.Forward(), true
 }

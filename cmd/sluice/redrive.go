@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"regexp"
+	"syscall"
 
 	"github.com/sluice/sluice/sqs"
 )
@@ -52,6 +54,9 @@ func (env *environment) runRedrive(ctx context.Context, args []string) error {
 	config.OnProgress = func(stats sqs.ScanStats) { updateProgress(formatStats(stats, config.DryRun)) }
 	stats, err := sqs.Redrive(ctx, client, queues[0], queues[1], config)
 	stopProgress()
+	if errors.Is(context.Cause(ctx), syscall.EPIPE) && (isOnlyError(err, syscall.EPIPE) || isOnlyError(err, context.Canceled)) {
+		return nil // the reader of a dry run, such as head, needs no more, and every message has been released
+	}
 	if err == nil || stats.Examined+stats.Late > 0 {
 		env.logf("%s", formatStats(stats, config.DryRun))
 	}

@@ -1,13 +1,9 @@
 package main
 
 import (
-	"bufio"
-	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/sluice/sluice/sqs"
@@ -15,35 +11,30 @@ import (
 
 const sendHelp = `Usage: sluice send [flags] QUEUE
 
-Sends each line of standard input to QUEUE as a message. Line endings, empty lines
-and a leading byte order mark are not sent. On a FIFO queue the lines keep their
-order, and equal lines are separate messages. If a line cannot be sent, send stops
-and reports the line from which to resume.`
+Sends each line of standard input to QUEUE as a message. An indented JSON document
+is one message, and a line that peek printed is sent as the message that it shows.
+Line endings, empty lines and byte order marks are not sent. On a FIFO queue the
+messages keep their order, and equal ones are separate messages. If one cannot be
+sent, send stops and reports the line from which to resume.`
 
 const (
-	maxLineSize   = 1 << 20
-	byteOrderMark = "\uFEFF"
-
 	// The maximum numbers of lines that are sent together, which an interrupted send still completes. The lines of
 	// a FIFO group need one round trip each.
 	standardChunkSize = 250
 	fifoChunkSize     = 10
 )
 
-type inputLine struct {
-	number  int // from 1
-	message sqs.Outgoing
-}
-
 func (env *environment) runSend(ctx context.Context, args []string) error {
 	flags, awsValues := newAWSFlagSet()
-	groupID := flags.String("group", "", "send with this message group `ID` (default \"default\" on a FIFO queue, otherwise none)")
+	var format inputFormat
+	flags.StringVar(&format.groupID, "group", "", "send with this message group `ID` (default \"default\" on a FIFO queue, otherwise none)")
+	flags.BoolVar(&format.isRaw, "raw", false, "send each line as a body, even if it is part of a JSON document or output of peek")
 	queues, err := env.parseArguments(flags, args, sendHelp, "QUEUE")
 	if err != nil {
 		return err
 	}
-	if err := (sqs.Outgoing{Body: "body", GroupID: *groupID}).Validate(); err != nil {
-		return newUsageError("--group is %q: %v", *groupID, err)
+	if err := (sqs.Outgoing{Body: "body", GroupID: format.groupID}).Validate(); err != nil {
+		return newUsageError("--group is %q: %v", format.groupID, err)
 	}
 	client, err := env.newClient(ctx, *awsValues)
 	if err != nil {
@@ -58,14 +49,14 @@ func (env *environment) runSend(ctx context.Context, args []string) error {
 
 	chunkSize := standardChunkSize
 	if strings.HasSuffix(strings.TrimRight(strings.TrimSpace(queues[0]), "/"), ".fifo") {
-		chunkSize, *groupID = fifoChunkSize, cmp.Or(*groupID, "default")
+		chunkSize, format.defaultGroupID = fifoChunkSize, "default"
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	lines, readErr := make(chan inputLine, chunkSize-1), error(nil)
+	lines, readErr := make(chan inputMessage, chunkSize-1), error(nil)
 	go func() { // not waited for, because a read of standard input cannot be canceled
 		defer close(lines)
-		readErr = readLines(ctx, env.stdin, *groupID, lines)
+		readErr = format.readMessages(ctx, env.stdin, lines)
 	}()
 
 	s := &lineSender{env: env, producer: producer, nextLineNumber: 1}
@@ -79,39 +70,6 @@ func (env *environment) runSend(ctx context.Context, args []string) error {
 	return nil
 }
 
-// readLines passes the lines of input to lines as messages, until one is invalid or ctx ends.
-func readLines(ctx context.Context, input io.Reader, groupID string, lines chan<- inputLine) error {
-	scanner := bufio.NewScanner(input)
-	scanner.Buffer(make([]byte, 64<<10), len(byteOrderMark)+maxLineSize+len("\r\n"))
-	number := 1
-	// After a read error, the scanner returns the incomplete last line too.
-	for ; scanner.Scan() && scanner.Err() == nil; number++ {
-		// An explicit id stops a FIFO queue with content-based deduplication from dropping a repeated line.
-		message := sqs.Outgoing{Body: scanner.Text(), GroupID: groupID, DeduplicationID: rand.Text()}
-		if number == 1 {
-			message.Body = strings.TrimPrefix(message.Body, byteOrderMark)
-		}
-		if message.Body == "" {
-			continue
-		}
-		if err := message.Validate(); err != nil {
-			return fmt.Errorf("line %d: %w", number, err)
-		}
-		select {
-		case lines <- inputLine{number, message}:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-	switch err := scanner.Err(); {
-	case errors.Is(err, bufio.ErrTooLong):
-		return fmt.Errorf("line %d is longer than the limit of %d bytes", number, maxLineSize)
-	case err != nil:
-		return fmt.Errorf("read standard input: %w", err)
-	}
-	return nil
-}
-
 type lineSender struct {
 	env            *environment
 	producer       *sqs.Producer
@@ -120,7 +78,7 @@ type lineSender struct {
 }
 
 // sendLines sends the lines as they arrive. It returns nil only if lines has been closed.
-func (s *lineSender) sendLines(ctx context.Context, lines <-chan inputLine) error {
+func (s *lineSender) sendLines(ctx context.Context, lines <-chan inputMessage) error {
 	updateProgress, stopProgress := s.env.startProgress()
 	defer stopProgress()
 	for ctx.Err() == nil {
@@ -130,7 +88,7 @@ func (s *lineSender) sendLines(ctx context.Context, lines <-chan inputLine) erro
 			if !isOpen {
 				return nil
 			}
-			chunk := []inputLine{first}
+			chunk := []inputMessage{first}
 			for range len(lines) {
 				chunk = append(chunk, <-lines)
 			}
@@ -145,7 +103,7 @@ func (s *lineSender) sendLines(ctx context.Context, lines <-chan inputLine) erro
 }
 
 // sendChunk returns an error for each failed line that precedes a sent one, and for the first after the last sent one.
-func (s *lineSender) sendChunk(ctx context.Context, chunk []inputLine) error {
+func (s *lineSender) sendChunk(ctx context.Context, chunk []inputMessage) error {
 	messages := make([]sqs.Outgoing, len(chunk))
 	for i, line := range chunk {
 		messages[i] = line.message
@@ -156,11 +114,11 @@ func (s *lineSender) sendChunk(ctx context.Context, chunk []inputLine) error {
 	skippedCount := 0 // failures that precede a sent line, and that resuming therefore does not repeat
 	for i, result := range results {
 		if result.Err != nil {
-			failures = append(failures, fmt.Errorf("line %d: %w", chunk[i].number, result.Err))
+			failures = append(failures, fmt.Errorf("line %d: %w", chunk[i].firstLine, result.Err))
 			continue
 		}
 		s.sentCount++
-		s.nextLineNumber, skippedCount = chunk[i].number+1, len(failures)
+		s.nextLineNumber, skippedCount = chunk[i].lastLine+1, len(failures)
 	}
 	return errors.Join(failures[:min(skippedCount+1, len(failures))]...)
 }
