@@ -80,7 +80,7 @@ func TestInvalidGraphErrorNamesStageAndFix(t *testing.T) {
 }
 
 func TestEmptyPipelineAndInvalidOptionsAreRejected(t *testing.T) {
-	err := stream.New(stream.Logger(nil), stream.DrainTimeout(0), stream.Workers(2)).Run(t.Context())
+	err := stream.New(stream.Logger(nil), stream.DrainTimeout(-1), stream.Workers(2)).Run(t.Context())
 	is.New(t).True(flowtest.ErrorContainsAll(err, "no stages", "Logger", "DrainTimeout", "Workers"))
 }
 

@@ -24,6 +24,9 @@ func Logger(logger *slog.Logger) Option { return engine.LoggerSetting.NewOption(
 
 // DrainTimeout sets how long a pipeline's drain may take before callbacks are canceled. The default is 25 s. Run returns
 // at most 4 s later, which is within Kubernetes' default of 30 s.
+//
+// With 0 there is no drain: a stop cancels callbacks immediately, and Run does not return [ErrDrainTimeout]. An SQS source
+// then abandons its open receives, so a message that one of them was about to return is hidden until its visibility timeout.
 func DrainTimeout(timeout time.Duration) Option { return engine.DrainTimeoutSetting.NewOption(timeout) }
 
 // NoOutageProtection turns a pipeline's outage protection off, except in stages that have a stages.Breaker. Every failure

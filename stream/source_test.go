@@ -29,15 +29,16 @@ func TestCollectReturnsValuesBeforeFailure(t *testing.T) {
 	})
 }
 
-func TestCollectReturnsAllReceivedValuesAfterDrain(t *testing.T) {
-	flowtest.RunTest(t, func(t *testing.T, h *flowtest.Harness) {
+func TestCollectReturnsAllReceivedValuesWithinDrainTimeout(t *testing.T) {
+	flowtest.RunTest(t, func(t *testing.T, _ *flowtest.Harness) {
 		is := is.New(t)
 		ch := make(chan int, 3)
 		ch <- 1
 		ch <- 2
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		actual, err := stream.Collect(ctx, stages.Throttle(stream.FromChan(h.Pipeline, ch), 1, 5*time.Second))
+		p := stream.New(stream.DrainTimeout(time.Minute))
+		actual, err := stream.Collect(ctx, stages.Throttle(stream.FromChan(p, ch), 1, 5*time.Second))
 		is.True(errors.Is(err, context.DeadlineExceeded))
 		is.Equal(actual, []int{1, 2})
 	})

@@ -13,14 +13,27 @@ import (
 func addLocalExit[T any](in Stream[T], kind string, opts []Option) (*engine.Stage, *engine.Reader[T]) {
 	invoker, reader := addStage(in, kind, opts, false)
 	stage := invoker.GetStage()
+	stage.Pipeline.CancelWorkAtStop()
 	if stage.Properties.FromBroker {
 		stage.AddBuildErrors(errors.New("it would acknowledge a broker's messages before they are handled: use stages.AckSink or stream.ToChan"))
 	}
 	return stage, reader
 }
 
+// runToExit runs the pipeline of stage. If the end of ctx starts a drain that times out, the error includes ctx's.
+func runToExit(ctx context.Context, stage *engine.Stage) error {
+	err := stage.Pipeline.Run(ctx)
+	if errors.Is(err, ErrDrainTimeout) && !errors.Is(err, ctx.Err()) {
+		return errors.Join(ctx.Err(), err)
+	}
+	return err
+}
+
 // Collect ends in, runs its pipeline and returns the values. If Run fails, it returns the values so far with the error. It
 // rejects a broker's messages, which it would acknowledge before anything had been done with them.
+//
+// When ctx ends or an item fails, callbacks are canceled immediately, and Collect returns that cause as soon as they have
+// returned. To let them finish, as [Pipeline.Run] does, give the pipeline a [DrainTimeout].
 func Collect[T any](ctx context.Context, in Stream[T], opts ...Option) ([]T, error) {
 	stage, reader := addLocalExit(in, "Collect", opts)
 	var values []T
@@ -35,7 +48,7 @@ func Collect[T any](ctx context.Context, in Stream[T], opts ...Option) ([]T, err
 			}
 		}, nil)
 	})
-	err := stage.Pipeline.Run(ctx)
+	err := runToExit(ctx, stage)
 	<-collected
 	return values, err
 }
@@ -44,7 +57,8 @@ func Collect[T any](ctx context.Context, in Stream[T], opts ...Option) ([]T, err
 // pair is a zero value with the error. The iterator can be used once.
 //
 // Leaving the loop early is a hard stop: callbacks are canceled, the remaining values are dropped, and the loop ends when
-// the callbacks have returned. Like [Collect], ToSeq rejects a broker's messages.
+// the callbacks have returned. Like [Collect], ToSeq rejects a broker's messages, and cancels callbacks when ctx ends or
+// an item fails.
 func ToSeq[T any](ctx context.Context, in Stream[T], opts ...Option) iter.Seq2[T, error] {
 	stage, reader := addLocalExit(in, "ToSeq", opts)
 	started, ended := make(chan struct{}), make(chan struct{})
@@ -60,7 +74,7 @@ func ToSeq[T any](ctx context.Context, in Stream[T], opts ...Option) iter.Seq2[T
 		returned := make(chan struct{})
 		go func() {
 			defer close(returned)
-			err = stage.Pipeline.Run(ctx)
+			err = runToExit(ctx, stage)
 		}()
 		select {
 		case <-started:

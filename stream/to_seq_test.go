@@ -5,11 +5,15 @@ import (
 	"errors"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/matryer/is"
 
 	"github.com/sluice/sluice/internal/flowtest"
+	"github.com/sluice/sluice/ordering"
+	"github.com/sluice/sluice/sqs"
+	"github.com/sluice/sluice/sqs/sqstest"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stream"
 )
@@ -108,7 +112,7 @@ func TestToSeqYieldsErrorOfContextThatEndsEarly(t *testing.T) {
 		values, err := collectPairs(ctx, is, stages.Map(h.AddSliceSource(100), func(ctx context.Context, v int) (int, error) {
 			return v, flowtest.Sleep(ctx, time.Second)
 		}))
-		is.Equal(values, []int{0, 1, 2})
+		is.Equal(values, []int{0, 1})
 		is.True(errors.Is(err, context.DeadlineExceeded))
 	})
 }
@@ -163,5 +167,67 @@ func TestSlowLoopBodyOfToSeqReceivesEveryValueThatWasReadBeforeDrain(t *testing.
 			}
 		}
 		is.Equal(values, []int{0, 1, 2})
+	})
+}
+
+func sleepForHour(ctx context.Context, v int) (int, error) { return v, flowtest.Sleep(ctx, time.Hour) }
+
+func TestCollectReturnsAtItsDeadlineWithTheCause(t *testing.T) {
+	for name, test := range map[string]struct {
+		options         []stream.Option
+		expectedElapsed time.Duration
+	}{
+		"default":          {nil, time.Second},
+		"no drain":         {[]stream.Option{stream.DrainTimeout(0)}, time.Second},
+		"explicit timeout": {[]stream.Option{stream.DrainTimeout(5 * time.Second)}, 6 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				is, start := is.New(t), time.Now()
+				ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+				defer cancel()
+				p := stream.New(test.options...)
+				_, err := stream.Collect(ctx, stages.Map(stream.FromSlice(p, flowtest.Range(100)), sleepForHour, stream.Workers(4)))
+				is.True(errors.Is(err, context.DeadlineExceeded))
+				is.Equal(time.Since(start), test.expectedElapsed)
+				is.Equal(p.Snapshot().Stages[1].Failed, uint64(0)) // a canceled callback is not a failure
+			})
+		})
+	}
+}
+
+func TestCollectReturnsAtTheFirstErrorWithTheValuesBeforeIt(t *testing.T) {
+	flowtest.RunTest(t, func(t *testing.T, h *flowtest.Harness) {
+		is := is.New(t)
+		values, err := stream.Collect(t.Context(), ordering.Map(h.AddSliceSource(100), func(ctx context.Context, v int) (int, error) {
+			switch v {
+			case 2:
+				return sleepForHour(ctx, v)
+			case 4:
+				time.Sleep(time.Second)
+				return 0, flowtest.ErrInjected
+			}
+			return v, nil
+		}, stream.Workers(4)))
+		is.True(errors.Is(err, flowtest.ErrInjected))
+		is.Equal(values, []int{0, 1}) // 3 has succeeded, but follows the canceled 2
+		is.Equal(h.Elapsed(), time.Second)
+	})
+}
+
+func TestZeroDrainTimeoutReleasesMessagesImmediately(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		is, start, server := is.New(t), time.Now(), sqstest.New()
+		queue := server.CreateQueue("orders", sqstest.QueueConfig{})
+		queue.Send("a", "b", "c")
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		p := stream.New(stream.DrainTimeout(0))
+		stages.AckSink(sqs.Source(p, server.Client(), "orders"), func(ctx context.Context, _ sqs.Message) error {
+			return flowtest.Sleep(ctx, time.Hour)
+		})
+		is.NoErr(p.Run(ctx))
+		is.True(time.Since(start) < 1100*time.Millisecond)
+		is.Equal(queue.Stats().Visible, 3)
 	})
 }

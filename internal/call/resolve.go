@@ -39,8 +39,10 @@ func (c *Context) resolveFailure(handle ack.Handle, err error, isEvidence bool) 
 		return stage.Lifecycle.GetReleaseStatus()
 	}
 
-	stage.Metrics.RecordFailure(err)
-	c.invoker.logItem(slog.LevelError, "item failed", messages, err)
+	if stage.Pipeline.WorkContext.Err() == nil || !errors.Is(err, context.Canceled) {
+		stage.Metrics.RecordFailure(err)
+		c.invoker.logItem(slog.LevelError, "item failed", messages, err)
+	}
 	c.recordOnce(handle, class, func() {
 		ack.MarkFailed(handle)
 		var evidence []outage.Evidence

@@ -141,7 +141,7 @@ var (
 	RedeliverSetting = NewSetting("Redeliver", func(backoff func(attempt int) time.Duration) error {
 		return argument.RequireNonNil("backoff", backoff != nil)
 	})
-	DrainTimeoutSetting       = newPipelineSetting("DrainTimeout", requirePositive[time.Duration]("timeout"))
+	DrainTimeoutSetting       = newPipelineSetting("DrainTimeout", func(timeout time.Duration) error { return argument.RequireNonNegative("timeout", timeout) })
 	NoOutageProtectionSetting = newPipelineSetting[bool]("NoOutageProtection", nil)
 	WorkersSetting            = NewSetting("Workers", requirePositive[int]("worker count"))
 	BestEffortSetting         = NewSetting[bool]("BestEffort", nil)

@@ -43,7 +43,9 @@ type Pipeline struct {
 	// LastReceiveTime is when a broker last delivered messages, in Unix nanoseconds.
 	LastReceiveTime atomic.Int64
 
-	epoch time.Time
+	epoch             time.Time
+	hasDrainTimeout   bool // DrainTimeout comes from an option
+	cancelsWorkAtStop bool
 	// Intake ends first, with each stage's drain context; then work; then settlement. All carry the values of Run's.
 	values     context.Context
 	cancelWork context.CancelCauseFunc
@@ -85,6 +87,7 @@ func NewPipeline(options []Option) *Pipeline {
 	p.Name = NameSetting.Get(&set, "")
 	p.Logger = LoggerSetting.Get(&set, slog.Default())
 	p.DrainTimeout = min(DrainTimeoutSetting.Get(&set, defaultDrainTimeout), maxDrainTimeout)
+	p.hasDrainTimeout = DrainTimeoutSetting.Get(&set, -1) >= 0
 	p.Interceptors = set.ListInterceptors()
 	p.HasOutageProtection = !NoOutageProtectionSetting.Get(&set, false)
 	p.Backoff = RedeliverSetting.Get(&set, nil)
@@ -128,9 +131,9 @@ func (p *Pipeline) Run(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
 		p.Drain(nil)
-		abandonedErr = p.waitForStages()
+		abandonedErr = p.waitForStages(ctx)
 	case <-p.stopping:
-		abandonedErr = p.waitForStages()
+		abandonedErr = p.waitForStages(ctx)
 	case <-p.finished:
 		p.beginStop()
 	}

@@ -77,8 +77,19 @@ func (p *Pipeline) getTimeLeft() (timeLeft time.Duration, isStopping bool) {
 	return time.Until(p.deadline), p.state == Stopping || p.state == Stopped
 }
 
-// waitForStages waits for the stages, halts them at the drain timeout, and names those that still do not end.
-func (p *Pipeline) waitForStages() error {
+// CancelWorkAtStop makes a failure, or the end of Run's context, cancel the callbacks immediately, unless the pipeline has a
+// DrainTimeout option. Values that are already computed still drain. It must be called before Run.
+func (p *Pipeline) CancelWorkAtStop() { p.cancelsWorkAtStop = !p.hasDrainTimeout }
+
+// waitForStages waits for the stages, halts them at the drain timeout, and names those that still do not end. ctx is Run's.
+func (p *Pipeline) waitForStages(ctx context.Context) error {
+	switch {
+	case p.DrainTimeout == 0:
+		p.Halt(nil)
+	case p.cancelsWorkAtStop:
+		p.Drain(ctx.Err()) // recorded first, so that no canceled callback's error replaces it
+		p.cancelWork(errHalted)
+	}
 	finishesWithin := func(timeout time.Duration) bool {
 		select {
 		case <-p.finished:
@@ -87,10 +98,12 @@ func (p *Pipeline) waitForStages() error {
 			return false
 		}
 	}
-	if timeLeft, _ := p.getTimeLeft(); finishesWithin(timeLeft) {
-		return nil
+	if timeLeft, _ := p.getTimeLeft(); p.DrainTimeout > 0 {
+		if finishesWithin(timeLeft) {
+			return nil
+		}
+		p.Halt(fmt.Errorf("%w after %v: unfinished work was canceled", ErrDrainTimeout, p.DrainTimeout))
 	}
-	p.Halt(fmt.Errorf("%w after %v: unfinished work was canceled", ErrDrainTimeout, p.DrainTimeout))
 	if finishesWithin(p.GetGracePeriod()) {
 		return nil
 	}
