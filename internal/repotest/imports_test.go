@@ -13,7 +13,7 @@ var (
 	// leafPackages know nothing of pipelines, so any package may import them.
 	leafPackages = []string{
 		"internal/argument", "internal/backoff", "internal/deque", "internal/failure", "internal/jsonbody", "internal/keysem",
-		"internal/outage", "internal/ring", "internal/timer", "internal/weakmap",
+		"internal/outage", "internal/pgsql", "internal/ring", "internal/timer", "internal/weakmap",
 	}
 	kernelPackages = []string{"internal/ack", "internal/engine", "internal/delivery", "internal/call", "internal/tracker"}
 	// kernelImporters are the only packages outside the kernel that may import it.
@@ -33,7 +33,7 @@ var (
 		{"stream/broker"},
 		{"stages", "ordering"},
 		{"stream/streamtest", "stream/inspect", "stream/broker/brokertest"},
-		{"sqs", "kafka"},
+		{"sqs", "kafka", "postgres"},
 	}
 )
 
@@ -43,14 +43,14 @@ var allowedUsers = map[string][]string{
 	"github.com/aws/aws-sdk-go-v2/service/s3": {"sqs/s3body"},
 	"github.com/aws/aws-sdk-go-v2/config":     {"cmd", "examples"},
 	"github.com/aws/aws-lambda-go":            {"sqs/sqsevents", "sqs/sqslambda", "examples"},
-	"github.com/jackc":                        {"stages/window/pgstore", "internal/pgtest", "examples"},
+	"github.com/jackc":                        {"postgres", "stages/window/pgstore", "internal/pgsql", "internal/pgtest", "examples"},
 	"github.com/twmb":                         {"kafka", "examples/kafka"},
 	"go.opentelemetry.io":                     {"sqs/sqsotel"},
 	"github.com/matryer/is":                   nil, // it registers a flag, which would clash with a user's own
 	"pgregory.net/rapid":                      nil,
 }
 
-var benchmarkPeers = []string{"github.com/destel/rill", "github.com/samber/ro", "gocloud.dev"}
+var benchmarkPeers = []string{"github.com/destel/rill", "github.com/riverqueue", "github.com/samber/ro", "gocloud.dev"}
 
 func isWithin(path string, directories ...string) bool {
 	return slices.ContainsFunc(directories, func(directory string) bool { return strings.HasPrefix(path+"/", directory+"/") })
