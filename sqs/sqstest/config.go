@@ -86,9 +86,9 @@ func (c *QueueConfig) validateFor(q *Queue) *apiError {
 	case !isIdentifier(c.Account):
 		return newValueError("Account", c.Account, "Must be 1 to 80 alphanumeric characters, hyphens or underscores")
 	case !q.fifo && c.ContentDeduplication:
-		return newUnknownAttributeError("ContentBasedDeduplication")
+		return newFIFOAttributeError("ContentBasedDeduplication")
 	case !q.fifo && c.DeduplicationPerGroup:
-		return newUnknownAttributeError("DeduplicationScope")
+		return newFIFOAttributeError("DeduplicationScope")
 	case c.metadata["FifoThroughputLimit"] == "perMessageGroupId" && !c.DeduplicationPerGroup:
 		return newAttributeValueError("FifoThroughputLimit", "To set FifoThroughputLimit to perMessageGroupId, the DeduplicationScope must be messageGroup")
 	case c.MaxReceives < 1 || c.MaxReceives > 1000:
@@ -97,8 +97,6 @@ func (c *QueueConfig) validateFor(q *Queue) *apiError {
 		return nil
 	case target.server != q.server:
 		return c.newRedriveError("Dead letter target does not exist")
-	case target == q:
-		return c.newRedriveError("Dead letter target cannot be the source queue")
 	case target.fifo != q.fifo:
 		return c.newRedriveError("Dead-letter queue must be same type of queue as the source.")
 	}

@@ -92,6 +92,14 @@ func newUnknownAttributeError(name string) *apiError {
 	return newError("InvalidAttributeName", "Unknown Attribute %.256s.", name)
 }
 
+// newFIFOAttributeError creates the error for one of fifoAttributeNames on a standard queue.
+func newFIFOAttributeError(name string) *apiError {
+	if name == "DeduplicationScope" || name == "FifoThroughputLimit" {
+		return newError("InvalidAttributeName", "You can specify the %s only when FifoQueue is set to true.", name)
+	}
+	return newUnknownAttributeError(name)
+}
+
 // newAttributeValueError creates the error for a queue attribute's value. The reason may be empty.
 func newAttributeValueError(name, reason string) *apiError {
 	if reason != "" {

@@ -121,9 +121,10 @@ func (p *poll) deliverMessage(m *message) {
 }
 
 // deadLetterIfExhausted moves m to the dead-letter queue if its receive count has reached config.MaxReceives.
+// A queue that is its own dead-letter target keeps delivering m.
 func (m *message) deadLetterIfExhausted(config *QueueConfig) bool {
 	source, target := m.queue, config.DeadLetterQueue
-	if target == nil || target.deleted || m.receiveCount < config.MaxReceives {
+	if target == nil || target == source || target.deleted || m.receiveCount < config.MaxReceives {
 		return false
 	}
 	source.stats.DeadLettered++

@@ -11,7 +11,7 @@ import (
 )
 
 var (
-	// fifoAttributeNames are unknown attributes on a standard queue.
+	// fifoAttributeNames are rejected on a standard queue.
 	fifoAttributeNames = []string{"FifoQueue", "ContentBasedDeduplication", "DeduplicationScope", "FifoThroughputLimit"}
 	// optionalAttributeNames can be requested from a queue that does not have them.
 	optionalAttributeNames = []string{"Policy", "RedrivePolicy", "RedriveAllowPolicy", "KmsMasterKeyId", "KmsDataKeyReusePeriodSeconds"}
@@ -70,7 +70,7 @@ func (c QueueConfig) mergeAttributes(s *Server, fifo bool, attributes map[string
 	c.metadata = metadata
 	for _, name := range slices.Sorted(maps.Keys(attributes)) {
 		if !fifo && slices.Contains(fifoAttributeNames, name) {
-			return c, newUnknownAttributeError(name)
+			return c, newFIFOAttributeError(name)
 		}
 		if err := c.setAttribute(s, name, attributes[name]); err != nil {
 			return c, err
@@ -131,16 +131,20 @@ func (c *QueueConfig) setRedrivePolicy(s *Server, value string) *apiError {
 	if c.DeadLetterQueue = nil; value == "" {
 		return nil
 	}
-	policy := struct {
+	var policy struct {
 		TargetARN   string         `json:"deadLetterTargetArn"`
 		MaxReceives jsontext.Value `json:"maxReceiveCount"` // a number, or a number in a string
-	}{MaxReceives: jsontext.Value("10")}
+	}
 	if json.Unmarshal([]byte(value), &policy) != nil {
 		return newValueError("RedrivePolicy", value, "Redrive policy is not a valid JSON map")
 	}
 	maxReceives, err := strconv.Atoi(strings.Trim(string(policy.MaxReceives), `"`))
 	target, wellFormed := s.findQueueByARN(policy.TargetARN)
 	switch {
+	case policy.MaxReceives == nil:
+		return newValueError("RedrivePolicy", value, "Redrive policy does not contain mandatory attribute: maxReceiveCount")
+	case policy.TargetARN == "":
+		return newValueError("RedrivePolicy", value, "Redrive policy does not contain mandatory attribute: deadLetterTargetArn")
 	case err != nil:
 		return newValueError("RedrivePolicy", value, "Invalid value for maxReceiveCount")
 	case !wellFormed:

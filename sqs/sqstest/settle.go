@@ -1,5 +1,7 @@
 package sqstest
 
+const reasonMessageUnavailable = "Message does not exist or is not available for visibility timeout change"
+
 func (x *exchange) deleteMessages() *apiError {
 	q := x.queue
 	var observer func(Record)
@@ -48,8 +50,10 @@ func (x *exchange) changeVisibility() *apiError {
 			return newValueError("VisibilityTimeout", *e.VisibilityTimeout, "VisibilityTimeout must be an integer between 0 and 43200")
 		case err != nil:
 			return err
+		case m == nil && x.action.kind == batchAction:
+			return newError("ReceiptHandleIsInvalid", "%s.", reasonMessageUnavailable)
 		case m == nil:
-			return newValueError("ReceiptHandle", e.ReceiptHandle, "Message does not exist or is not available for visibility timeout change")
+			return newValueError("ReceiptHandle", e.ReceiptHandle, reasonMessageUnavailable)
 		case timeout > 0 && x.queue.now().Add(timeout).After(m.visibilityLimit):
 			return newValueError("VisibilityTimeout", *e.VisibilityTimeout, "Total VisibilityTimeout for the message is beyond the limit [43200 seconds]")
 		}
