@@ -20,6 +20,9 @@ const (
 	keyLookaheadFactor = 10
 	// minAveragedJobCount is the minimum number of recent jobs in a stage's mean duration.
 	minAveragedJobCount = 16
+	// minNotifiedShare is the share of a merge's demand below which a source with waiting messages is not notified of idle
+	// workers. That bounds the notifications for each job, however many sources there are.
+	minNotifiedShare = 1.0 / 16
 )
 
 // Capacity is what the stages after a source can use. Package broker documents the fields.
@@ -27,26 +30,32 @@ type Capacity struct {
 	Startable, StartablePerKey int
 	JobDuration                time.Duration
 	Remaining, Reserve         int
+	BatchSize                  int
 	FeedsManualAck             bool
 }
 
-// DemandEstimator computes the [Capacity] for a broker's source. It is safe for concurrent use.
+// DemandEstimator computes the [Capacity] for a broker's source. Sources whose streams are merged divide the capacity of the
+// stages after the merge. It is safe for concurrent use.
 type DemandEstimator struct {
-	source  *Stage
-	stages  []*Stage // after the source, in topological order
-	monitor *Monitor
-	fixed   Capacity // the fields that depend only on the graph
+	source   *Stage
+	stages   []*Stage // after the source, in topological order
+	fixed    Capacity // the fields that depend only on the graph
+	isMerged bool
 
-	mu        sync.Mutex
-	estimates []stageEstimate // by stage index
+	mu           sync.Mutex
+	estimates    map[*Stage]*stageEstimate
+	isSubscribed bool // to the idle workers of the stages
+	isBacklogged bool // counted in the inputs of the merges
 }
 
 // stageEstimate is the state of one stage, and what follows from it for the stage and all later ones.
 type stageEstimate struct {
-	jobs jobStatistics
+	jobs        jobStatistics
+	mergeInputs []*mergeInput // through which the source's messages reach the stage, if it is a merge
+	ownReserve  float64
 	// Each of these is per input of the stage.
-	startable, remaining float64
-	processingTime       float64 // in nanoseconds
+	startable, remaining, reserve float64
+	processingTime                float64 // in nanoseconds
 }
 
 // jobStatistics is a moving average of a stage's job duration. It includes the elapsed time of unfinished jobs.
@@ -72,35 +81,35 @@ func (j *jobStatistics) getMeanDuration() time.Duration {
 
 // NewDemandEstimator returns the estimator for source. The graph must be complete.
 func NewDemandEstimator(source *Stage) *DemandEstimator {
-	e := &DemandEstimator{source: source, stages: ListDownstream(source)}
-	var callbackStages []*Stage
+	e := &DemandEstimator{source: source, stages: ListDownstream(source), estimates: map[*Stage]*stageEstimate{source: {}}}
 	for _, stage := range e.stages {
-		if stage.Hints.HasCallback {
-			callbackStages = append(callbackStages, stage)
+		estimate, demand := &stageEstimate{}, getStageDemand(stage)
+		for writer := range e.estimates {
+			estimate.mergeInputs = append(estimate.mergeInputs, demand.inputByWriter[writer]...)
 		}
+		e.estimates[stage], e.isMerged = estimate, e.isMerged || estimate.mergeInputs != nil
 		e.fixed.FeedsManualAck = e.fixed.FeedsManualAck || stage.Hints.ManualAck
-		// A stage with priorities can only choose among the inputs that have an item ready, so each needs enough for all
-		// later workers to finish at once.
+		e.fixed.BatchSize = max(e.fixed.BatchSize, stage.Hints.BatchSize)
+		// A stage with priorities can only choose among the inputs that have an item ready, so together they need enough
+		// for all later workers to finish at once.
 		if stage.Hints.PrioritizesInputs {
 			for _, later := range ListDownstream(stage) {
-				e.fixed.Reserve = max(e.fixed.Reserve, 2*later.GetConcurrency())
+				estimate.ownReserve = max(estimate.ownReserve, float64(2*later.GetConcurrency()))
 			}
 		}
 	}
-	// Other stages are not monitored: a batch stage is woken by the source's flow state, and would notify it in turn.
-	e.monitor = newMonitor(callbackStages, source.Source.Notify, true)
-	e.estimates = make([]stageEstimate, len(source.Pipeline.stages))
 	return e
 }
 
 // Estimate returns the capacity for jobs that start within lookahead, given the number of the source's messages that are
-// not settled. While Startable is limited, the source is notified whenever a worker becomes idle.
+// not settled. While Startable is limited, the source is notified when an idle worker could change what it fetches.
 func (e *DemandEstimator) Estimate(lookahead time.Duration, unsettledCount int) Capacity {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	capacity, wasMonitored := e.fixed, e.monitor.isEnabled.Load()
+	e.setBacklogged(e.source.Source.CountWaiting() > 0)
+	capacity, totalShare := e.fixed, 1.0
 	for _, stage := range slices.Backward(e.stages) {
-		estimate := &e.estimates[stage.index]
+		estimate := e.estimates[stage]
 		if stage.Hints.HasCallback {
 			workerCount, readCount := stage.Workers.getLimit(), countRead(stage)
 			estimate.jobs.update(stage.Activity.takeSample(), readCount, workerCount)
@@ -113,24 +122,63 @@ func (e *DemandEstimator) Estimate(lookahead time.Duration, unsettledCount int) 
 		if stage.Hints.CountRemaining != nil {
 			estimate.remaining = min(estimate.remaining, float64(stage.Hints.CountRemaining()))
 		}
+		if estimate.mergeInputs != nil {
+			share := stage.demand.computeShare(estimate.mergeInputs, unsettledCount > 0)
+			estimate.startable, estimate.reserve = math.Ceil(share*estimate.startable), math.Ceil(share*estimate.reserve)
+			totalShare *= share
+		}
 	}
 
-	total := &e.estimates[e.source.index]
+	total := e.estimates[e.source]
 	e.combineOutputs(e.source, total)
-	capacity.Startable = convertToCount(total.startable)
+	capacity.Startable, capacity.Reserve = convertToCount(total.startable), convertToCount(total.reserve)
 	capacity.StartablePerKey = max(1, convertToCount(math.Round(keyLookaheadFactor*float64(lookahead)/max(total.processingTime, 1))))
 	capacity.Remaining = convertToCount(total.remaining - float64(unsettledCount))
 
-	isLimited := capacity.Startable < Unlimited
-	if e.monitor.isEnabled.Store(isLimited); isLimited && !wasMonitored {
+	isSubscribed := capacity.Startable < Unlimited
+	switch {
+	case e.isMerged && unsettledCount == 0 && max(capacity.Startable, capacity.Reserve) > 0:
+		isSubscribed = false // it may fetch and has found nothing, so it needs no more capacity
+	case e.isBacklogged && totalShare < minNotifiedShare:
+		isSubscribed, capacity.Startable = false, max(capacity.Startable, 1) // it is notified when its last waiting message starts
+	}
+	e.setSubscribed(isSubscribed)
+	return capacity
+}
+
+func (e *DemandEstimator) setBacklogged(isBacklogged bool) {
+	if !e.isMerged || isBacklogged == e.isBacklogged {
+		return
+	}
+	e.isBacklogged = isBacklogged
+	delta := int64(-1)
+	if isBacklogged {
+		delta = +1
+	}
+	for stage, estimate := range e.estimates {
+		stage.demand.addBacklogged(estimate.mergeInputs, delta)
+	}
+}
+
+func (e *DemandEstimator) setSubscribed(isSubscribed bool) {
+	if isSubscribed == e.isSubscribed {
+		return
+	}
+	e.isSubscribed = isSubscribed
+	for _, stage := range e.stages {
+		if stage.Hints.HasCallback {
+			stage.demand.setSubscribed(e.source.Source, isSubscribed)
+		}
+	}
+	if isSubscribed {
 		e.source.Source.Notify() // a worker may have become idle since it was sampled
 	}
-	return capacity
 }
 
 // combineOutputs sets the estimate of stage from those of its readers, as if stage itself imposed no limit.
 func (e *DemandEstimator) combineOutputs(stage *Stage, estimate *stageEstimate) {
 	estimate.startable, estimate.remaining, estimate.processingTime = math.Inf(1), math.Inf(1), 0
+	estimate.reserve = estimate.ownReserve
 	if len(stage.outputs) == 0 || stage.Hints.ManualAck {
 		return
 	}
@@ -140,7 +188,7 @@ func (e *DemandEstimator) combineOutputs(stage *Stage, estimate *stageEstimate) 
 	estimate.remaining = 0
 	for _, output := range stage.outputs {
 		_, reader := output.getEnds()
-		later := &e.estimates[reader.index]
+		later := e.estimates[reader]
 		startable, remaining, selectivity := later.startable, later.remaining, e.measureSelectivity(stage, output)
 		switch {
 		case stage.Hints.BatchSize > 0:
@@ -161,6 +209,7 @@ func (e *DemandEstimator) combineOutputs(stage *Stage, estimate *stageEstimate) 
 		// An unused message costs a receive, so a selectivity below 1 is not relied on.
 		estimate.remaining = max(estimate.remaining, math.Ceil(remaining/max(selectivity, 1)))
 		estimate.processingTime += selectivity * later.processingTime
+		estimate.reserve = max(estimate.reserve, later.reserve)
 	}
 	if stage.Hints.CombinesInputs {
 		estimate.remaining = math.Inf(1)
@@ -172,11 +221,11 @@ func (e *DemandEstimator) measureSelectivity(stage *Stage, output link) float64 
 	if stage.Hints.BatchSize > 0 {
 		return 1 / float64(stage.Hints.BatchSize)
 	}
-	if stage.Source != nil || stage.Hints.Broadcasts {
+	if stage.Source != nil || stage.Hints.Broadcasts || stage.Hints.InputWeights != nil {
 		return 1
 	}
 	// An input that the stage is still working on must not look dropped.
-	finishedCount := e.estimates[stage.index].jobs.finishedCount
+	finishedCount := e.estimates[stage].jobs.finishedCount
 	if !stage.Hints.HasCallback {
 		finishedCount = max(countRead(stage), 1) - 1
 	}

@@ -28,6 +28,7 @@ type Edge[T any] struct {
 	Label string
 
 	writer, reader *Stage
+	onWake         func()      // if not nil, called before the reader is woken
 	wakeOnWrite    atomic.Bool // a reader is idle, or the edge is abandoned
 	buffer         ring.Buffer[ack.Item[T]]
 
@@ -105,7 +106,7 @@ func (e *Edge[T]) putLocked(item ack.Item[T]) {
 		activity.capacitySignal.notify()
 	}
 	if wakeReader {
-		e.reader.Activity.Wake()
+		e.wakeReader()
 	}
 	if isClosed {
 		e.releaseUnread(item.Handle)
@@ -130,8 +131,15 @@ func (e *Edge[T]) notifyReader() {
 	if isAbandoned {
 		e.abandon()
 	} else {
-		e.reader.Activity.Wake()
+		e.wakeReader()
 	}
+}
+
+func (e *Edge[T]) wakeReader() {
+	if e.onWake != nil {
+		e.onWake()
+	}
+	e.reader.Activity.Wake()
 }
 
 // HasIdleReader reports whether a reader waits for an item. If none does, the first that does wakes the writer.
@@ -147,7 +155,7 @@ func (e *Edge[T]) Close() {
 	e.mu.Lock()
 	e.isClosed = true
 	e.mu.Unlock()
-	e.reader.Activity.Wake()
+	e.wakeReader()
 }
 
 func (e *Edge[T]) abandon() {
@@ -156,7 +164,7 @@ func (e *Edge[T]) abandon() {
 	e.wakeOnWrite.Store(true)
 	unread := e.buffer.ReadAll(nil)
 	e.mu.Unlock()
-	e.reader.Activity.Wake()
+	e.wakeReader()
 	e.writer.Activity.capacitySignal.notify()
 	for _, item := range unread {
 		e.releaseUnread(item.Handle)

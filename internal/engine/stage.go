@@ -28,6 +28,7 @@ type Stage struct {
 	Outage    outage.Detector
 
 	index           int
+	demand          stageDemand
 	kindIndex       int // among the stages of its kind that have a generated name
 	inputs, outputs []link
 	predecessor     *Stage // a stage that feeds this source by other means than an edge
@@ -48,6 +49,8 @@ type Hints struct {
 	ManualAck bool
 	// PrioritizesInputs is true if the stage prefers some of its inputs.
 	PrioritizesInputs bool
+	// InputWeights, if not nil, says that the stage merges its inputs, whose sources divide its demand in these proportions.
+	InputWeights []int
 	// Concurrency, if positive, replaces the worker count when queues upstream are sized.
 	Concurrency int
 	// BatchSize, if positive, is the number of inputs in one full output.

@@ -155,6 +155,8 @@ type Capacity struct {
 	Remaining int
 	// Reserve is how many messages should wait however slow the stages are, so that a stage with priorities has a choice.
 	Reserve int
+	// BatchSize is the size of the largest batch that a later stage forms, or zero. A limit below it keeps that batch from filling.
+	BatchSize int
 	// FeedsManualAck says that messages reach user code that may hold them until its input closes.
 	FeedsManualAck bool
 }

@@ -57,6 +57,9 @@ type Spec struct {
 	Concurrency int
 	// PrioritizesInputs says that the stage prefers some of its inputs, so each needs a reserve of messages.
 	PrioritizesInputs bool
+	// InputWeights says that the stage merges its inputs. It has a positive weight for each, in the order in which they are added.
+	// Their sources then divide the capacity of the later stages in these proportions.
+	InputWeights []int
 	// Broadcasts says that the stage emits each input on every output, so the slowest branch limits it.
 	Broadcasts bool
 	// CombinesInputs says that one output can need any number of inputs, as in a window.
@@ -89,7 +92,7 @@ func NewStage[T any](in stream.Stream[T], spec Spec) (*Stage, *Input[T]) {
 	kernel := engine.NewStage(engine.GetWriter(engine.Stream[T](in)).Pipeline, spec.Kind, spec.Options, !spec.IsAuxiliary)
 	kernel.Controller = spec.Controller
 	kernel.Hints = engine.Hints{
-		BatchSize: spec.BatchSize, Concurrency: spec.Concurrency, PrioritizesInputs: spec.PrioritizesInputs,
+		BatchSize: spec.BatchSize, Concurrency: spec.Concurrency, PrioritizesInputs: spec.PrioritizesInputs, InputWeights: spec.InputWeights,
 		Broadcasts: spec.Broadcasts, CombinesInputs: spec.CombinesInputs, CountRemaining: spec.CountRemaining,
 	}
 	stage := (*Stage)(call.NewInvoker(kernel, spec.HasCallback, spec.StartsWork))
