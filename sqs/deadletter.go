@@ -13,7 +13,6 @@ import (
 
 	"github.com/sluice/sluice/internal/argument"
 	"github.com/sluice/sluice/internal/weakmap"
-	"github.com/sluice/sluice/sqs/internal/lease"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/broker"
 	"github.com/sluice/sluice/stream/operator"
@@ -64,7 +63,7 @@ func DeadLetter(client *awssqs.Client, queue string, receives int, opts ...Produ
 
 func (p *Producer) sendDeadLetter(ctx context.Context, message *broker.Message[Message], stageName string, cause error) error {
 	// A message without a lease, as in Lambda, has only the name of its queue.
-	if l := lease.FromMessage(message); message.Value.Queue == p.queue.Name && (l == nil || l.Queue().IsSameQueue(ctx, p.queue)) {
+	if d, ok := message.Acknowledger.(*delivery); message.Value.Queue == p.queue.Name && (!ok || d.source.queue.IsSameQueue(ctx, p.queue)) {
 		return errAlreadyDeadLettered
 	}
 	_, err := p.Send(ctx, buildDeadLetter(message.Value, fmt.Sprintf("%s: %v", stageName, cause), p.queue.IsFIFO()))

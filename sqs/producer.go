@@ -12,8 +12,8 @@ import (
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/sluice/sluice/sqs/internal/batch"
-	"github.com/sluice/sluice/sqs/internal/healthlog"
+	"github.com/sluice/sluice/internal/batch"
+	"github.com/sluice/sluice/internal/health"
 	"github.com/sluice/sluice/sqs/internal/sqsapi"
 )
 
@@ -42,7 +42,7 @@ type Producer struct {
 	deduplicator    *deduplicator
 	retryCount      atomic.Int64
 	outage          atomic.Pointer[sendOutage] // nil unless the latest request failed transiently
-	reporter        healthlog.Reporter
+	reporter        health.Reporter
 
 	mu                 sync.Mutex
 	closed             bool
@@ -92,6 +92,8 @@ func NewProducer(client *awssqs.Client, queue string, options ...ProducerOption)
 		ShouldRetry:        p.shouldRetry,
 		GetSize:            func(s *pendingSend) int { return s.size },
 		MaxEntries:         config.batchSize,
+		MaxBytes:           sqsapi.MaxBatchBytes,
+		FallbackMaxBytes:   sqsapi.LegacyMaxBatchBytes,
 		MaxInFlight:        config.maxRequests,
 		Linger:             config.linger,
 		SkipLingerWhenIdle: config.skipLingerWhenIdle,

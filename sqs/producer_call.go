@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/sluice/sluice/sqs/internal/batch"
+	"github.com/sluice/sluice/internal/batch"
 	"github.com/sluice/sluice/sqs/internal/sqsapi"
 )
 
@@ -60,9 +60,9 @@ func (p *Producer) sendBatch(ctx context.Context, request *sendRequest) error {
 	}
 	p.updateOutage(err)
 	if err == nil {
-		p.reporter.RecordSuccess(sqsapi.OpSend)
+		p.reporter.RecordSuccess(sqsapi.OpSend.String())
 	} else if !errors.Is(ctx.Err(), context.Canceled) {
-		p.reporter.RecordFailure(sqsapi.OpSend, "a send failed", err)
+		p.reporter.RecordFailure(sqsapi.OpSend.String(), "a send failed", err)
 	}
 	return err
 }

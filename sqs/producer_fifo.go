@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/sluice/sluice/sqs/internal/batch"
 	"github.com/sluice/sluice/sqs/internal/sqsapi"
 )
 
@@ -70,7 +69,7 @@ func (p *Producer) leaveGroupLocked(s *pendingSend) {
 
 // advanceGroups starts the next unit of each group of sends that has none in flight. The caller holds p.mu.
 func (p *Producer) advanceGroups(sends ...*pendingSend) {
-	units := make([][]*pendingSend, 0, batch.MaxEntries)
+	units := make([][]*pendingSend, 0, sqsapi.MaxBatchEntries)
 	for _, s := range sends {
 		if g := s.group; g.inFlightCount == 0 && len(g.queued) > 0 {
 			length := p.getUnitLength(g.queued)
@@ -99,7 +98,7 @@ func (p *Producer) getUnitLength(queued []*pendingSend) int {
 	}
 	length, byteCount := 1, queued[0].size
 	for ; length < min(len(queued), p.config.batchSize); length++ {
-		if byteCount += queued[length].size; byteCount > batch.LegacyMaxBytes {
+		if byteCount += queued[length].size; byteCount > sqsapi.LegacyMaxBatchBytes {
 			break
 		}
 	}

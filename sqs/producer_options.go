@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sluice/sluice/sqs/internal/batch"
+	"github.com/sluice/sluice/sqs/internal/sqsapi"
 )
 
 // defaultSendLinger is long enough for a busy producer to fill a batch, and short compared with a round trip.
@@ -29,7 +29,7 @@ type producerConfig struct {
 
 func newProducerConfig(options []ProducerOption) (producerConfig, error) {
 	c := producerConfig{
-		batchSize:          batch.MaxEntries,
+		batchSize:          sqsapi.MaxBatchEntries,
 		linger:             defaultSendLinger,
 		skipLingerWhenIdle: true,
 		maxRequests:        128,
@@ -54,8 +54,8 @@ func newProducerConfig(options []ProducerOption) (producerConfig, error) {
 // By default a batch has 10 messages. It is sent immediately if no request is in flight, and otherwise lingers for 5 ms.
 func SendBatch(size int, wait time.Duration) ProducerOption {
 	return func(c *producerConfig) error {
-		if size < 1 || size > batch.MaxEntries || wait < 0 {
-			return fmt.Errorf("SendBatch(%d, %v): size must be 1 to %d, and wait must not be negative", size, wait, batch.MaxEntries)
+		if size < 1 || size > sqsapi.MaxBatchEntries || wait < 0 {
+			return fmt.Errorf("SendBatch(%d, %v): size must be 1 to %d, and wait must not be negative", size, wait, sqsapi.MaxBatchEntries)
 		}
 		c.batchSize, c.linger, c.skipLingerWhenIdle = size, wait, false
 		return nil

@@ -6,7 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sluice/sluice/sqs/internal/lease"
+	"github.com/sluice/sluice/internal/lease"
+	"github.com/sluice/sluice/sqs/internal/sqsapi"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/broker"
 )
@@ -38,13 +39,13 @@ func Exponential(first, maximum time.Duration) Backoff { return stream.Exponenti
 // extension resumes near the end of d. If the item fails before then, it is redelivered when d ends, unless
 // [Redeliver] or the error sets another delay.
 func ChangeVisibility(ctx context.Context, d time.Duration) error {
-	if d <= 0 || d > lease.MaxVisibility {
+	if d <= 0 || d > sqsapi.MaxVisibility {
 		return fmt.Errorf("sqs: ChangeVisibility(%v): the duration must be above zero and at most %v; to redeliver a message "+
-			"immediately, fail it with stream.RetryAfter(err, 0)", d, lease.MaxVisibility)
+			"immediately, fail it with stream.RetryAfter(err, 0)", d, sqsapi.MaxVisibility)
 	}
 	var results []<-chan error
 	for message := range broker.ListMessages[Message](ctx) {
-		if l := lease.FromMessage(message); l != nil {
+		if l := lease.FromAcknowledger(message.Acknowledger); l != nil {
 			results = append(results, l.SetVisibility(d))
 		}
 	}

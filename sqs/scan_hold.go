@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice/sluice/sqs/internal/batch"
+	"github.com/sluice/sluice/internal/batch"
 	"github.com/sluice/sluice/sqs/internal/sqsapi"
 )
 
@@ -89,7 +89,7 @@ func (h *heldMessages) deleteMessages(ids []string) (failureCount int, err error
 		entries[i] = heldMessage{id, h.receiptHandles[id]}
 	}
 	h.mu.Unlock()
-	call := batch.NewDeleteCall(h.queue, func(m heldMessage) string { return m.receiptHandle })
+	call := sqsapi.NewDeleteCall(h.queue, func(m heldMessage) string { return m.receiptHandle })
 	return h.updateMessages(call, entries, func(m heldMessage, isLeaseLost bool) {
 		delete(h.receiptHandles, m.id)
 		if isLeaseLost {
@@ -106,7 +106,7 @@ func (h *heldMessages) setVisibility(timeout time.Duration) (failureCount int, e
 		entries = append(entries, heldMessage{id, receiptHandle})
 	}
 	h.mu.Unlock()
-	call := batch.NewVisibilityCall(h.queue, func(m heldMessage) (string, int32) { return m.receiptHandle, int32(timeout / time.Second) })
+	call := sqsapi.NewVisibilityCall(h.queue, func(m heldMessage) (string, time.Duration) { return m.receiptHandle, timeout })
 	return h.updateMessages(call, entries, func(heldMessage, bool) {})
 }
 
@@ -122,7 +122,7 @@ func (h *heldMessages) updateMessages[R any](call batch.Call[heldMessage, R], en
 		fmt.Errorf("the requests to queue %q did not succeed within %v", h.queue.Name, holdUpdateTimeout))
 	defer cancel()
 	batcher := batch.New(ctx, batch.Config[heldMessage, R]{
-		Call: call, MaxInFlight: maxHoldUpdateRequests,
+		Call: call, MaxEntries: sqsapi.MaxBatchEntries, MaxInFlight: maxHoldUpdateRequests,
 		OnDone: func(m heldMessage, _ R, err error) {
 			h.mu.Lock()
 			defer h.mu.Unlock()

@@ -2,15 +2,14 @@ package sqs
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 
-	"github.com/sluice/sluice/sqs/internal/healthlog"
-	"github.com/sluice/sluice/sqs/internal/lease"
+	"github.com/sluice/sluice/internal/health"
+	"github.com/sluice/sluice/internal/lease"
 	"github.com/sluice/sluice/sqs/internal/poll"
 	"github.com/sluice/sluice/sqs/internal/sqsapi"
 	"github.com/sluice/sluice/stream"
@@ -53,17 +52,19 @@ func SourceRuns(p *stream.Pipeline, client *awssqs.Client, queue string, opts ..
 // source connects a queue's poller and lease table to a pipeline.
 type source struct {
 	sourceConfig
-	pipeline        *broker.Source[Message]
-	stage           *operator.Stage
-	client          *awssqs.Client
-	queue           *sqsapi.Queue
-	reporter        healthlog.Reporter
-	table           atomic.Pointer[lease.Table] // nil until the queue's attributes are read
-	depth           *depthCache
-	budget          lease.ByteBudget
-	emitsRuns       bool
-	retention       time.Duration
-	maxReceiveCount atomic.Int64 // of the queue's redrive policy; zero if it has none, or it is unknown
+	pipeline            *broker.Source[Message]
+	stage               *operator.Stage
+	client              *awssqs.Client
+	queue               *sqsapi.Queue
+	reporter            health.Reporter
+	table               atomic.Pointer[lease.Table] // nil until the queue's attributes are read
+	depth               *depthCache
+	budget              lease.ByteBudget
+	emitsRuns           bool
+	isVisibilityAssumed bool // the queue's timeout is unknown, and visibility is a default
+	permissionWarning   sync.Once
+	retention           time.Duration
+	maxReceiveCount     atomic.Int64 // of the queue's redrive policy; zero if it has none, or it is unknown
 
 	leaseCounters                                     lease.Counters
 	receivedCount, redeliveryCount, emptyReceiveCount atomic.Int64
@@ -113,17 +114,12 @@ func (s *source) run(ctx context.Context, allSettled <-chan struct{}) {
 		s.pipeline.End()
 		return
 	}
-	visibilityAssumed := s.applyQueueAttributes(attributes)
+	s.isVisibilityAssumed = s.applyQueueAttributes(attributes)
 	policyRefresher := newRefresher(redrivePolicyRefreshInterval, s.reloadRedrivePolicy)
-	table := lease.NewTable(ctx, lease.Config{
-		Queue: s.queue, Reporter: &s.reporter, Counters: &s.leaseCounters, Budget: &s.budget, Draining: draining, Notify: s.pipeline.Notify,
-		Visibility: s.visibility, VisibilityAssumed: visibilityAssumed, MaxLease: s.maxLease,
-		DeleteBatchSize: s.deleteBatchSize, DeleteLinger: s.deleteLinger,
-		OnFailure: policyRefresher.requestRefresh, OnDelete: s.combineDeleteHooks(),
-	})
+	table := s.newLeaseTable(ctx, draining, policyRefresher.requestRefresh)
 	s.table.Store(table)
 	poller := poll.NewPoller(poll.Config{
-		Limits: s.Limits, Pipeline: s.pipeline, Table: table, Reporter: &s.reporter, Receive: s.receive, CountVisible: s.depth.countVisible,
+		Limits: s.Limits, Pipeline: s.pipeline, Queue: s.queue, Table: table, Reporter: &s.reporter, Receive: s.receive, CountVisible: s.depth.countVisible,
 		Client: s.client, WaitTime: s.waitTime, UntilEmpty: s.untilEmpty, MaxReceiveCount: int(s.maxReceiveCount.Load()), EmitsRuns: s.emitsRuns,
 		StopWithInFlight: s.hasManualAckDownstream() && !s.queue.IsFIFO(), // on FIFO, a message in flight blocks others
 		InitialRoundTrip: roundTrip, InitialDepth: s.depth.storeDepth(attributes).visibleCount,
@@ -175,15 +171,4 @@ func (s *source) processesLateReceives() bool {
 // hasManualAckDownstream reports whether messages reach a user's channel stage.
 func (s *source) hasManualAckDownstream() bool {
 	return s.pipeline.GetCapacity(poll.Lookahead).FeedsManualAck
-}
-
-func (s *source) combineDeleteHooks() func(*lease.Lease, error) {
-	if s.deleteHooks == nil {
-		return nil
-	}
-	return func(l *lease.Lease, err error) {
-		for _, hook := range slices.Backward(s.deleteHooks) {
-			defer hook(l.Message.(*broker.Message[Message]).Value, err) // deferred, so that a panic in one hook does not skip the others
-		}
-	}
 }

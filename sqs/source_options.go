@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/argument"
-	"github.com/sluice/sluice/sqs/internal/lease"
 	"github.com/sluice/sluice/sqs/internal/poll"
 	"github.com/sluice/sluice/sqs/internal/sqsapi"
 	"github.com/sluice/sluice/stream"
@@ -44,8 +43,8 @@ func newSourceConfig(opts []SourceOption) (c sourceConfig, errs []error) {
 		Prefetch:        10_000,
 		MaxInFlight:     10_000,
 		MaxBytes:        128 << 20,
-		waitTime:        lease.MaxWaitTime,
-		maxLease:        lease.MaxDuration,
+		waitTime:        sqsapi.MaxWaitTime,
+		maxLease:        sqsapi.MaxLeaseDuration,
 		deleteBatchSize: sqsapi.MaxBatchEntries,
 		deleteLinger:    200 * time.Millisecond,
 	}
@@ -84,7 +83,7 @@ func validateBatchSize(option string, size int) error {
 func WaitTime(d time.Duration) SourceOption {
 	return sourceOption(func(c *sourceConfig) error {
 		c.waitTime, c.isWaitTimeSet = d, true
-		return validateWholeSeconds("WaitTime", d, 0, lease.MaxWaitTime)
+		return validateWholeSeconds("WaitTime", d, 0, sqsapi.MaxWaitTime)
 	})
 }
 
@@ -102,7 +101,7 @@ func ReceiveSize(n int) SourceOption {
 func Visibility(d time.Duration) SourceOption {
 	return sourceOption(func(c *sourceConfig) error {
 		c.visibility = d
-		return validateWholeSeconds("Visibility", d, time.Second, lease.MaxVisibility)
+		return validateWholeSeconds("Visibility", d, time.Second, sqsapi.MaxVisibility)
 	})
 }
 
@@ -110,8 +109,8 @@ func Visibility(d time.Duration) SourceOption {
 // [ErrLeaseLost], and its visibility timeout is no longer extended. The default is SQS's limit of 12 h, less a minute.
 func MaxLease(d time.Duration) SourceOption {
 	return sourceOption(func(c *sourceConfig) error {
-		if c.maxLease = d; d <= 0 || d > lease.MaxVisibility {
-			return fmt.Errorf("MaxLease(%v): the duration must be above zero and at most %v", d, lease.MaxVisibility)
+		if c.maxLease = d; d <= 0 || d > sqsapi.MaxVisibility {
+			return fmt.Errorf("MaxLease(%v): the duration must be above zero and at most %v", d, sqsapi.MaxVisibility)
 		}
 		return nil
 	})

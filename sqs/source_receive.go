@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/failure"
-	"github.com/sluice/sluice/sqs/internal/lease"
+	"github.com/sluice/sluice/internal/lease"
+	"github.com/sluice/sluice/internal/timer"
 	"github.com/sluice/sluice/sqs/internal/poll"
 	"github.com/sluice/sluice/sqs/internal/sqsapi"
 	"github.com/sluice/sluice/stream/broker"
@@ -19,12 +20,6 @@ const maxResponseSize = sqsapi.MaxBatchEntries << 20
 
 var errNoSystemAttributes = errors.New("the server returned a message without the system attributes ApproximateReceiveCount " +
 	"or MessageGroupId, which dead-lettering and FIFO ordering require: if it is an emulator, upgrade it")
-
-// delivery is a message and its lease, in one allocation.
-type delivery struct {
-	lease   lease.Lease
-	message broker.Message[Message]
-}
 
 // receiveCall is the state of one receive between its request and the delivery of its messages.
 type receiveCall struct {
@@ -38,10 +33,13 @@ type receiveCall struct {
 // receive makes one call, and passes its messages to the lease table and then to the pipeline.
 func (s *source) receive(ctx context.Context, request *poll.Request) (poll.ReceiveStats, error) {
 	call := &receiveCall{source: s, request: request}
-	call.timing = lease.ReceiveTiming{SentAt: time.Now(), WaitTime: request.WaitTime, Visibility: s.table.Load().GetReceiveVisibility()}
+	visibility := s.getReceiveVisibility()
+	call.timing = lease.ReceiveTiming{
+		SentAt: time.Now(), WaitTime: cmp.Or(request.WaitTime, sqsapi.MaxWaitTime), Visibility: cmp.Or(visibility, sqsapi.MaxVisibility),
+	}
 	received, err := s.queue.Receive(ctx, sqsapi.ReceiveRequest{
 		MaxMessages: request.MaxMessages, WaitTime: request.WaitTime, AttemptID: request.AttemptID,
-		VisibilityTimeout: call.timing.Visibility, BeforeRead: call.beforeRead,
+		VisibilityTimeout: visibility, BeforeRead: call.beforeRead,
 	})
 	if err == nil && len(received) > 0 && (received[0].ReceiveCount == 0 || s.queue.IsFIFO() && received[0].GroupID == "") {
 		err = errNoSystemAttributes
@@ -71,9 +69,9 @@ func (c *receiveCall) deliver(received []sqsapi.ReceivedMessage, stats *poll.Rec
 			hasBacklog := len(received) >= c.request.MaxMessages || s.convertToLocalTime(received[i].SentAt).Before(c.timing.SentAt)
 			d.setGroup(received[i+1:], hasBacklog)
 		}
-		leases, messages = append(leases, &d.lease), append(messages, &d.message)
-		stats.Bytes += d.lease.Size
-		if d.message.Key == "" || d.lease.IsGroupTail {
+		leases, messages = append(leases, &d.Lease), append(messages, &d.message)
+		stats.Bytes += d.Size
+		if d.message.Key == "" || d.IsGroupTail {
 			stats.HeadCount++
 		}
 		if received[i].SentAt.Before(oldestSentAt) {
@@ -118,27 +116,27 @@ func (c *receiveCall) resizeReservation(size int) {
 }
 
 func (s *source) newDelivery(received *sqsapi.ReceivedMessage, requestedAt time.Time) *delivery {
-	d := new(delivery)
-	l, m := &d.lease, &d.message
+	d := &delivery{source: s, receiptHandle: received.ReceiptHandle}
+	l, m := &d.Lease, &d.message
 	m.Value = newMessage(received, s.queue.Name)
-	m.Acknowledger, m.ID, m.Size = l, received.ID, s.measureSize(&m.Value)
+	m.Acknowledger, m.ID, m.Size = d, received.ID, s.measureSize(&m.Value)
 	m.Attempt, m.AttemptLimit = received.ReceiveCount, int(s.maxReceiveCount.Load())
 	m.SentAt = s.convertToLocalTime(received.SentAt)
-	m.HoldUntil = lease.ComputeHoldUntil(cmp.Or(m.SentAt, requestedAt), requestedAt, s.maxLease, s.retention)
+	// SQS deletes even an in-flight message when its retention ends.
+	m.HoldUntil = timer.PickEarliest(lease.ComputeHoldUntil(requestedAt, min(s.maxLease, sqsapi.MaxLeaseDuration)), cmp.Or(m.SentAt, requestedAt).Add(s.retention/2))
 	if received.ReceiveCount > 1 {
 		m.FirstReceivedAt = s.convertToLocalTime(received.FirstReceivedAt)
 		s.redeliveryCount.Add(1)
 	}
-	l.Message, l.MessageID, l.ReceiptHandle = m, received.ID, received.ReceiptHandle
-	l.Size, l.ReceiveCount, l.SentAt = m.Size, received.ReceiveCount, received.SentAt
+	l.Owner, l.Message, l.MessageID, l.Size, l.SentAt = d, m, received.ID, m.Size, received.SentAt
 	return d
 }
 
 // setGroup sets the fields of a FIFO queue's message, given the messages after it in its response.
 func (d *delivery) setGroup(later []sqsapi.ReceivedMessage, hasBacklog bool) {
 	group := d.message.Value.GroupID
-	d.message.Key, d.message.KeyHasBacklog, d.lease.GroupHasBacklog = group, hasBacklog, hasBacklog
-	d.lease.IsGroupTail = !slices.ContainsFunc(later, func(other sqsapi.ReceivedMessage) bool { return other.GroupID == group })
+	d.message.Key, d.message.KeyHasBacklog, d.GroupHasBacklog = group, hasBacklog, hasBacklog
+	d.IsGroupTail = !slices.ContainsFunc(later, func(other sqsapi.ReceivedMessage) bool { return other.GroupID == group })
 }
 
 // measureSize returns the bytes that m counts toward MaxBytes.

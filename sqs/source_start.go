@@ -90,18 +90,18 @@ func (s *source) loadQueueAttributes(ctx context.Context) (attributes queueAttri
 		if sqsapi.GetKind(err) != sqsapi.Transient || ctx.Err() != nil {
 			break
 		}
-		s.reporter.RecordFailure(sqsapi.OpGetURL, "the queue could not be reached, and the call will be retried", err)
+		s.reporter.RecordFailure(sqsapi.OpGetURL.String(), "the queue could not be reached, and the call will be retried", err)
 		s.pipeline.SetFlow(broker.Flow{IsIdle: true})
 		if err := poll.Backoff.Sleep(ctx, failureCount); err != nil {
 			return nil, 0, err
 		}
 	}
 	if sqsapi.GetKind(err) == sqsapi.AccessDenied {
-		s.reporter.WarnMissingPermission(err)
+		s.warnMissingPermission(err)
 	} else if err != nil {
 		return nil, 0, err
 	}
-	s.reporter.RecordSuccess(sqsapi.OpGetURL)
+	s.reporter.RecordSuccess(sqsapi.OpGetURL.String())
 	return attributes, roundTrip, nil
 }
 

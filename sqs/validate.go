@@ -11,7 +11,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/sluice/sluice/sqs/internal/batch"
+	"github.com/sluice/sluice/sqs/internal/sqsapi"
 )
 
 // ErrInvalidMessage marks a message that violates one of SQS's rules, whether the
@@ -50,8 +50,8 @@ func (o Outgoing) findViolation() error {
 	switch size := o.Size(); {
 	case o.Body == "":
 		return errors.New("the body is empty")
-	case size > batch.MaxBytes:
-		return fmt.Errorf("the body and attributes are %d bytes, over the limit of %d", size, batch.MaxBytes)
+	case size > sqsapi.MaxBatchBytes:
+		return fmt.Errorf("the body and attributes are %d bytes, over the limit of %d", size, sqsapi.MaxBatchBytes)
 	case len(o.Attributes) > maxAttributes:
 		return fmt.Errorf("the message has %d attributes, over the limit of %d", len(o.Attributes), maxAttributes)
 	case o.Delay < 0 || o.Delay > maxSendDelay:

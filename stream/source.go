@@ -5,20 +5,16 @@ import (
 	"errors"
 	"io"
 	"sync/atomic"
-	"time"
 
 	"github.com/sluice/sluice/internal/argument"
 	"github.com/sluice/sluice/internal/delivery"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/failure"
+	"github.com/sluice/sluice/internal/fetch"
 )
 
-const (
-	// maxUnsettled is how many messages of a Source or a Submitter may be in the pipeline before it must wait.
-	maxUnsettled = 10_000
-	// receiveIdleDelay is how long a Receive must block before batches stop expecting more from it.
-	receiveIdleDelay = 40 * time.Millisecond
-)
+// maxUnsettled is how many messages of a Source or a Submitter may be in the pipeline before it must wait.
+const maxUnsettled = 10_000
 
 // Delivery is one message from a [Source].
 type Delivery[T any] struct {
@@ -74,56 +70,32 @@ func (r *receiver[T]) run() {
 	defer stage.Activity.MarkBusy()
 	defer r.source.End()
 
-	markedIdle := make(chan struct{}, 1)
-	idleTimer := time.AfterFunc(time.Hour, func() {
-		r.source.SetFlow(0, true, false)
-		markedIdle <- struct{}{}
-	})
-	idleTimer.Stop()
-	for ctx := stage.Lifecycle.GetDrainContext(); r.waitForDemand(ctx); {
-		r.source.SetFlow(0, false, false)
-		idleTimer.Reset(receiveIdleDelay)
-		deliveries, err := r.receive(ctx)
-		if !idleTimer.Stop() {
-			<-markedIdle // or it could overwrite the next flow state
-		}
+	loop := fetch.Loop{
+		Plan: r.plan, Fetch: r.receive, Notifications: r.source.State.GetChanged(),
+		SetFlow: func(flow fetch.Flow) { r.source.SetFlow(flow.RefillThreshold, flow.IsIdle, flow.IsAtCapacity) },
+	}
+	drainOnSourceError(stage, loop.Run(stage.Lifecycle.GetDrainContext()))
+}
+
+func (r *receiver[T]) plan() (count int, flow fetch.Flow) {
+	suspendedCount, _ := r.source.CountHeld()
+	switch state := r.source.State; {
+	case int(r.unsettledCount.Load())-suspendedCount >= maxUnsettled:
+		return 0, fetch.Flow{IsAtCapacity: true}
+	case state.IsPaused() || r.source.Stage.Lifecycle.IsDraining():
+		return 0, fetch.Flow{}
+	case state.CountWaiting() > 0:
+		return 0, fetch.Flow{RefillThreshold: 1}
+	}
+	return 1, fetch.Flow{}
+}
+
+func (r *receiver[T]) receive(ctx context.Context, _ int) (int, error) {
+	deliveries, err := r.src.Receive(ctx)
+	if len(deliveries) > 0 || err != nil {
 		r.deliver(deliveries, errors.Is(err, io.EOF))
-		if err != nil {
-			if !errors.Is(err, io.EOF) {
-				drainOnSourceError(stage, err)
-			}
-			return
-		}
 	}
-}
-
-// receive treats consecutive empty responses as one wait, so that a source that polls briefly still becomes idle.
-func (r *receiver[T]) receive(ctx context.Context) ([]Delivery[T], error) {
-	for state := r.source.State; ; {
-		deliveries, err := r.src.Receive(ctx)
-		if len(deliveries) > 0 || err != nil || ctx.Err() != nil || state.IsPaused() || state.CountWaiting() > 0 {
-			return deliveries, err
-		}
-	}
-}
-
-func (r *receiver[T]) waitForDemand(ctx context.Context) bool {
-	state := r.source.State
-	for !r.source.Stage.Lifecycle.IsDraining() {
-		refillThreshold, isAtCapacity := 0, r.unsettledCount.Load() >= maxUnsettled
-		if !isAtCapacity && !state.IsPaused() {
-			if state.CountWaiting() == 0 {
-				return true
-			}
-			refillThreshold = 1
-		}
-		r.source.SetFlow(refillThreshold, true, isAtCapacity)
-		select {
-		case <-state.GetChanged():
-		case <-ctx.Done():
-		}
-	}
-	return false
+	return len(deliveries), err
 }
 
 func (r *receiver[T]) deliver(deliveries []Delivery[T], isLast bool) {
@@ -149,7 +121,7 @@ func (m *receivedMessage[T]) Settle(outcome Outcome) {
 	if err := failure.CatchPanic(func() error { m.settle(outcome); return nil }); err != nil {
 		source.Stage.GetLogger().Error("a delivery's Settle failed", failure.BuildLogAttrs(err)...)
 	}
-	if m.receiver.unsettledCount.Add(-1) == maxUnsettled-1 {
+	if m.receiver.unsettledCount.Add(-1) >= maxUnsettled-1 {
 		source.State.Notify()
 	}
 }

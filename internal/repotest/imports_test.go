@@ -14,6 +14,7 @@ var (
 	leafPackages = []string{
 		"internal/argument", "internal/backoff", "internal/deque", "internal/failure", "internal/jsonbody", "internal/keysem",
 		"internal/outage", "internal/pgsql", "internal/ring", "internal/timer", "internal/weakmap",
+		"internal/apierror", "internal/batch", "internal/congestion", "internal/fetch", "internal/health",
 	}
 	kernelPackages = []string{"internal/ack", "internal/engine", "internal/delivery", "internal/call", "internal/tracker"}
 	// kernelImporters are the only packages outside the kernel that may import it.
@@ -30,6 +31,7 @@ var (
 		{"internal/tracker"},
 		{"stream"},
 		{"stream/operator"},
+		{"internal/lease"},
 		{"stream/broker"},
 		{"stages", "ordering"},
 		{"stream/streamtest", "stream/inspect", "stream/broker/brokertest"},

@@ -5,8 +5,8 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 
+	"github.com/sluice/sluice/internal/lease"
 	"github.com/sluice/sluice/sqs"
-	"github.com/sluice/sluice/sqs/internal/lease"
 	"github.com/sluice/sluice/stream/broker"
 	"github.com/sluice/sluice/stream/operator"
 )
@@ -17,7 +17,7 @@ const objectClaim = "s3body: object"
 
 func markForwarded(ctx context.Context) {
 	for message := range broker.ListMessages[sqs.Message](ctx) {
-		if l := lease.FromMessage(message); l != nil {
+		if l := lease.FromAcknowledger(message.Acknowledger); l != nil {
 			l.Occurrence(objectClaim)
 		}
 	}
@@ -31,7 +31,7 @@ func (s *Store) removeAfterDelete(ctx context.Context, fetched sqs.Message, p po
 	}
 	for message := range broker.ListMessages[sqs.Message](ctx) {
 		// If what was delivered is an envelope around the pointer, other queues may have the pointer too.
-		l := lease.FromMessage(message)
+		l := lease.FromAcknowledger(message.Acknowledger)
 		if l == nil || message.ID != fetched.ID || message.Value.Body != fetched.Body {
 			continue
 		}

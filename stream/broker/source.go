@@ -1,8 +1,9 @@
-// Package broker is the API for writing the source of a message broker. Packages sqs and kafka use nothing else. For a broker
-// without leases that receives one response at a time, [stream.FromSource] is simpler. Package brokertest checks either.
+// Package broker is the API for writing the source of a message broker. For a broker without leases, [stream.FromSource] is
+// simpler. Package brokertest checks either.
 //
-// A broker does three things. It fetches messages when [Source.GetDemand] says that the pipeline can use them, and passes them
-// to [Source.Deliver]. It keeps them from other consumers, or revokes them if it cannot. And it carries out the outcome of each.
+// For a broker with leases, implement a [Driver], which makes batched calls, and pass it to [Source.Serve]. A broker of another
+// shape, such as a log, works one level below. It fetches messages with [Source.RunFetchLoop] or a loop of its own, passes them
+// to [Source.Deliver], revokes those that it cannot keep from other consumers, and carries out the outcome of each.
 //
 // The runtime does the rest: it keeps the order of each key, releases messages in a drain, isolates the cause of a failed
 // batch, holds messages through an outage, and moves them to a dead-letter target.
@@ -68,6 +69,8 @@ type Source[T any] struct {
 	kernel       *delivery.Source
 	stage        *operator.Stage
 	getEstimator func() *engine.DemandEstimator
+
+	hasKeys, emitsRuns bool
 }
 
 // NewSource adds a source to p that emits the value of each message.
@@ -77,7 +80,9 @@ func NewSource[T any](p *stream.Pipeline, config Config) (*Source[T], stream.Str
 
 // NewRunSource is [NewSource] that emits all available messages of one key as one item, in order.
 func NewRunSource[T any](p *stream.Pipeline, config Config) (*Source[T], stream.Stream[[]T]) {
-	return newSource[T](p, config, delivery.NewRunSource[T])
+	source, output := newSource[T](p, config, delivery.NewRunSource[T])
+	source.emitsRuns = true
+	return source, output
 }
 
 func newSource[T, V any](p *stream.Pipeline, config Config, create func(*engine.Stage, delivery.Config) (*delivery.Source, *engine.Edge[V])) (*Source[T], stream.Stream[V]) {
@@ -91,7 +96,7 @@ func newSource[T, V any](p *stream.Pipeline, config Config, create func(*engine.
 		engine.SetPredecessor(stage, (*call.Invoker)(config.After).GetStage())
 	}
 	return &Source[T]{
-		kernel: kernel, stage: (*operator.Stage)(call.NewSourceInvoker(stage)),
+		kernel: kernel, hasKeys: config.HasKeys, stage: (*operator.Stage)(call.NewSourceInvoker(stage)),
 		getEstimator: sync.OnceValue(func() *engine.DemandEstimator { return engine.NewDemandEstimator(stage) }),
 	}, stream.Stream[V](output.GetStream())
 }

@@ -47,7 +47,6 @@ type load struct {
 // first of each group in a FIFO response.
 type flowController struct {
 	Limits
-	minWaitingCount int // heads to keep waiting however slow the stages are
 
 	headsPerRequested float64 // the smoothed yield of a receive
 	messagesPerHead   float64
@@ -58,9 +57,9 @@ type flowController struct {
 	updatedAt                    time.Time
 }
 
-func newFlowController(limits Limits, minWaitingCount int) *flowController {
+func newFlowController(limits Limits) *flowController {
 	limits.ReceiveSize = min(limits.ReceiveSize, limits.Prefetch, limits.MaxInFlight)
-	return &flowController{Limits: limits, minWaitingCount: minWaitingCount, headsPerRequested: 1, messagesPerHead: 1}
+	return &flowController{Limits: limits, headsPerRequested: 1, messagesPerHead: 1}
 }
 
 // recordResponse updates the estimates from a non-empty response to a receive of requestedCount messages.
@@ -94,7 +93,7 @@ func (f *flowController) updateConsumption(now time.Time, waitingCount int, roun
 // getRefillThreshold returns the number of waiting messages below which another receive should start.
 func (f *flowController) getRefillThreshold(l load) int {
 	expectedHeads := float64(l.expectedCount) * f.headsPerRequested
-	threshold := max(steadyGain*f.consumption, float64(f.minWaitingCount)) - expectedHeads
+	threshold := max(steadyGain*f.consumption, float64(l.capacity.Reserve)) - expectedHeads
 	// Idle workers are demand before they have consumed anything.
 	hasIdleWorkers := l.capacity.Startable < broker.Unlimited && l.expectedCount < min(l.capacity.Startable, rampGain*f.ReceiveSize)
 	if expectedHeads <= rampGain*f.consumption || hasIdleWorkers {

@@ -15,7 +15,7 @@ var (
 // newSteadyFlow returns a controller whose pipeline has consumed one response every millisecond for a second. Its
 // round trip is 100 ms.
 func newSteadyFlow(limits Limits, stats ReceiveStats) *flowController {
-	f := newFlowController(limits, 0)
+	f := newFlowController(limits)
 	for i := range 1000 {
 		f.recordResponse(10, stats)
 		f.updateConsumption(epoch.Add(time.Duration(i)*time.Millisecond), 0, 100*time.Millisecond)
@@ -29,10 +29,12 @@ func newLoad(receiveCount int) load {
 
 func TestAnIdlePipelineGetsOneReceive(t *testing.T) {
 	is := is.New(t)
-	f := newFlowController(defaultLimits, 0)
+	f := newFlowController(defaultLimits)
 	is.Equal(f.getRefillThreshold(newLoad(0)), 1)
 	is.Equal(f.getRefillThreshold(newLoad(1)), 0)
-	is.Equal(newFlowController(defaultLimits, 25).getRefillThreshold(newLoad(1)), 15)
+	reserved := newLoad(1)
+	reserved.capacity.Reserve = 25
+	is.Equal(f.getRefillThreshold(reserved), 15)
 }
 
 func TestDemandIsTwoRoundTripsOfHeadsOrFourWhileNoneWaits(t *testing.T) {
@@ -59,7 +61,7 @@ func TestPrefetchBoundsWaitingPlusRequestedMessages(t *testing.T) {
 }
 
 func TestGetAllowedSize(t *testing.T) {
-	f := newFlowController(defaultLimits, 0)
+	f := newFlowController(defaultLimits)
 	f.recordResponse(10, ReceiveStats{MessageCount: 1, HeadCount: 1, Bytes: 10 << 10})
 	for l, expected := range map[load]int{
 		{}:                                      10,

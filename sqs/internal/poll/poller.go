@@ -18,10 +18,11 @@ import (
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice/sluice/internal/congestion"
+	"github.com/sluice/sluice/internal/health"
+	"github.com/sluice/sluice/internal/lease"
 	"github.com/sluice/sluice/internal/timer"
-	"github.com/sluice/sluice/sqs/internal/congestion"
-	"github.com/sluice/sluice/sqs/internal/healthlog"
-	"github.com/sluice/sluice/sqs/internal/lease"
+	"github.com/sluice/sluice/sqs/internal/sqsapi"
 	"github.com/sluice/sluice/stream/broker"
 )
 
@@ -48,8 +49,9 @@ type Pipeline interface {
 type Config struct {
 	Limits
 	Pipeline Pipeline
+	Queue    *sqsapi.Queue
 	Table    *lease.Table
-	Reporter *healthlog.Reporter
+	Reporter *health.Reporter
 	Client   *awssqs.Client // the pollers of one client share the rate at which their concurrency grows
 	// Receive makes one call and delivers its messages. It is called concurrently.
 	Receive func(context.Context, *Request) (ReceiveStats, error)
@@ -103,9 +105,9 @@ func NewPoller(config Config) *Poller {
 	concurrency.recordInitialDepth(time.Now(), config.InitialDepth)
 	return &Poller{
 		Config: config,
-		flow:   newFlowController(config.Limits, capacity.Reserve),
+		flow:   newFlowController(config.Limits),
 		size: sizeController{
-			isFIFO: config.Table.Queue.IsFIFO(), emitsRuns: config.EmitsRuns, allowsSurplus: config.MaxReceiveCount != 1, initialRemaining: capacity.Remaining,
+			isFIFO: config.Queue.IsFIFO(), emitsRuns: config.EmitsRuns, allowsSurplus: config.MaxReceiveCount != 1, initialRemaining: capacity.Remaining,
 		},
 		concurrency: concurrency,
 		waitTime:    waitTimeController{configured: config.WaitTime},
@@ -181,7 +183,7 @@ func (p *Poller) schedule(ctx context.Context) time.Time {
 	return timer.PickEarliest(retryAt, timer.PickEarliest(idleAt, stallAt))
 }
 
-// readLoad leaves out the messages that are held through an outage, which do not count toward the limits.
+// readLoad leaves out the messages that are suspended, which do not count toward the limits.
 func (p *Poller) readLoad() load {
 	capacity := p.Pipeline.GetCapacity(Lookahead)
 	demand := p.Pipeline.GetDemand()
@@ -194,7 +196,7 @@ func (p *Poller) readLoad() load {
 
 func (p *Poller) updateEstimates(now time.Time, l load) {
 	p.flow.updateConsumption(now, l.waitingCount, p.concurrency.smoothed)
-	if p.Table.Counters.InFlight.Load() > 0 {
+	if l.inFlightCount > 0 {
 		p.noInFlightSince = time.Time{}
 	} else if p.noInFlightSince.IsZero() {
 		p.noInFlightSince = now
@@ -250,7 +252,7 @@ func (p *Poller) getConcurrencyLimit() int {
 }
 
 func (p *Poller) getStallTime() time.Duration {
-	return p.concurrency.getStallTime(cmp.Or(p.WaitTime, lease.MaxWaitTime))
+	return p.concurrency.getStallTime(cmp.Or(p.WaitTime, sqsapi.MaxWaitTime))
 }
 
 // getPresumedEmptyAt returns when the oldest receive in flight will have waited for messages.
@@ -265,7 +267,7 @@ func (p *Poller) startReceive(ctx context.Context, now time.Time, size int) {
 	}
 	if lastIndex := len(p.retryAttemptIDs) - 1; lastIndex >= 0 {
 		r.AttemptID, r.isRetry, p.retryAttemptIDs = p.retryAttemptIDs[lastIndex], true, p.retryAttemptIDs[:lastIndex]
-	} else if p.Table.Queue.IsFIFO() {
+	} else if p.Queue.IsFIFO() {
 		r.AttemptID = rand.Text()
 	}
 	p.pacer.RecordStart(now)

@@ -29,10 +29,10 @@ func (p *Poller) handleResult(ctx context.Context, r *receive) (isFinished bool,
 	if r.err != nil {
 		return false, p.handleFailure(now, r)
 	}
-	p.Reporter.RecordSuccess(sqsapi.OpReceive)
+	p.Reporter.RecordSuccess(sqsapi.OpReceive.String())
 	p.concurrency.recordResponse(now, response{
 		ReceiveStats: r.stats, requestedCount: r.MaxMessages, concurrency: concurrency,
-		othersWaiting: p.CountInFlight() > 0 && now.After(p.getPresumedEmptyAt()), waitingRequestCount: p.Table.Queue.CountWaitingRequests(),
+		othersWaiting: p.CountInFlight() > 0 && now.After(p.getPresumedEmptyAt()), waitingRequestCount: p.Queue.CountWaitingRequests(),
 	})
 	p.receiveSucceeded, p.failureCount, p.backoffUntil, p.isProbing = true, 0, time.Time{}, false
 	p.lastResponseShort = r.stats.MessageCount < r.MaxMessages
@@ -82,7 +82,7 @@ func (p *Poller) handleFailure(now time.Time, r *receive) error {
 			"wait_time", p.waitTime.getWaitTime(now), "error", r.err.Error())
 		return nil
 	}
-	p.Reporter.RecordFailure(sqsapi.OpReceive, "a receive failed, and will be retried", r.err)
+	p.Reporter.RecordFailure(sqsapi.OpReceive.String(), "a receive failed, and will be retried", r.err)
 	// Receives that were in flight together count as one failure.
 	if !r.startedAt.Before(p.failedAt) {
 		p.failureCount++

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/sluice/sluice/sqs/internal/lease"
 	"github.com/sluice/sluice/sqs/internal/sqsapi"
 )
 
@@ -41,7 +40,7 @@ func (c *waitTimeController) getWaitTime(now time.Time) time.Duration {
 // recordFailure records a receive that failed in transport after elapsed, and reports whether that shortens the wait
 // time. One timeout is sufficient. Other failures, such as a reset, must occur twice at about the same time.
 func (c *waitTimeController) recordFailure(now time.Time, elapsed time.Duration, timedOut bool) (shortened bool) {
-	current := cmp.Or(c.getWaitTime(now), lease.MaxWaitTime)
+	current := cmp.Or(c.getWaitTime(now), sqsapi.MaxWaitTime)
 	if elapsed < time.Second || FitWaitTime(elapsed) >= current {
 		return false
 	}

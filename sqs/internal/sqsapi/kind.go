@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/sluice/sluice/internal/apierror"
 )
 
 // Origin identifies the component that produced an error.
@@ -19,17 +21,24 @@ const (
 )
 
 // Kind tells the caller how to handle an error.
-type Kind int
+type Kind = apierror.Kind
 
-// The kinds of error. Only a transient error can be retried without a change.
+// The kinds of error, which package apierror describes.
 const (
-	Transient        Kind = iota + 1 // an outage, a timeout, throttling, a credentials failure or a corrupt response
-	AccessDenied                     // an operator must fix a permission, credential or KMS key
-	QueueNotFound                    // the queue does not exist
-	LeaseLost                        // the receipt handle is no longer valid
-	InvalidRequest                   // SQS rejected a parameter or a message
-	ChecksumMismatch                 // SQS stored a message, but its digest differs from that of the body sent
+	Transient        = apierror.Transient
+	AccessDenied     = apierror.AccessDenied
+	QueueNotFound    = apierror.QueueNotFound
+	LeaseLost        = apierror.LeaseLost
+	InvalidRequest   = apierror.InvalidRequest
+	ChecksumMismatch = apierror.ChecksumMismatch
 )
+
+// GetClass describes e to the packages that do not know SQS.
+func (e *Error) GetClass() apierror.Class {
+	return apierror.Class{
+		Kind: e.Kind, IsEntry: e.Origin == OriginEntry, IsThrottled: e.throttled, IsTimeout: e.timedOut, IsTooLarge: e.Code == CodeBatchRequestTooLong,
+	}
+}
 
 // GetKind returns the kind of the [*Error] in err's chain, or zero if there is none.
 func GetKind(err error) Kind { return findError(err).Kind }

@@ -9,9 +9,6 @@ import (
 	"time"
 )
 
-// maxWaitTime bounds a receive that leaves the wait time to the queue's setting.
-const maxWaitTime = 20 * time.Second
-
 var (
 	standardAttributeNames = []string{"ApproximateReceiveCount", "ApproximateFirstReceiveTimestamp", "SentTimestamp", "MessageGroupId", "AWSTraceHeader"}
 	fifoAttributeNames     = slices.Concat(standardAttributeNames, []string{"MessageDeduplicationId", "SequenceNumber"})
@@ -28,7 +25,7 @@ func (q *Queue) Receive(ctx context.Context, request ReceiveRequest) ([]Received
 	if q.IsFIFO() {
 		attributeNames = fifoAttributeNames
 	}
-	monitor := startReceiveMonitor(ctx, cmp.Or(request.WaitTime, maxWaitTime)+CallTimeout, request.BeforeRead)
+	monitor := startReceiveMonitor(ctx, cmp.Or(request.WaitTime, MaxWaitTime)+CallTimeout, request.BeforeRead)
 	defer monitor.stop()
 	return q.invoke(monitor, OpReceive, func() ([]ReceivedMessage, error) {
 		messages, err := q.transport.receive(monitor, url, &request, attributeNames)

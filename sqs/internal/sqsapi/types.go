@@ -6,8 +6,20 @@ import (
 	"time"
 )
 
-// MaxBatchEntries is SQS's limit on the entries of a batch request, and on the messages of a receive.
-const MaxBatchEntries = 10
+// SQS's limits.
+const (
+	// MaxBatchEntries is the limit on the entries of a batch request, and on the messages of a receive.
+	MaxBatchEntries = 10
+	// MaxBatchBytes is the limit on a message and on a batch request. LegacyMaxBatchBytes is that of older servers.
+	MaxBatchBytes, LegacyMaxBatchBytes = 1 << 20, 256 << 10
+	// MaxWaitTime is the limit on the wait time of a long poll.
+	MaxWaitTime = 20 * time.Second
+	// MaxVisibility is the limit on a visibility timeout, and on a message's total time in flight.
+	MaxVisibility = 12 * time.Hour
+	// MaxLeaseDuration has a margin because SQS rejects a visibility change that would exceed MaxVisibility, instead of
+	// shortening it.
+	MaxLeaseDuration = MaxVisibility - time.Minute
+)
 
 // Attribute is a message attribute. The Value of a Binary attribute holds the raw bytes.
 type Attribute struct{ Name, DataType, Value string }

@@ -2,14 +2,11 @@ package extension
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/broker"
 )
-
-const leaseTime, pollInterval, receiveSize = 30 * time.Second, time.Second, 10
 
 // Job is one delivery from a job server. Its Attempt also identifies its lease.
 type Job struct {
@@ -17,79 +14,50 @@ type Job struct {
 	Attempt  int
 }
 
-// JobClient calls a job server. It retries transient errors, and its calls time out well within leaseTime.
+// JobClient calls a job server. Hide and Delete return one result for each job: nil, or broker.ErrLeaseLost.
 type JobClient interface {
-	Receive(ctx context.Context, maxCount int, leaseTime time.Duration) ([]Job, error) // does not wait for jobs
-	Extend(ctx context.Context, job Job, leaseTime time.Duration) error
-	Delete(ctx context.Context, job Job) error
+	Lease(ctx context.Context, maxCount int, d time.Duration) ([]Job, error) // does not wait for jobs
+	Hide(ctx context.Context, jobs []Job, durations []time.Duration) ([]error, error)
+	Delete(ctx context.Context, jobs []Job) ([]error, error)
 }
 
-// JobSource emits the server's jobs. A job that is not done is redelivered when its lease expires.
+// JobSource emits the server's jobs.
 func JobSource(p *stream.Pipeline, client JobClient, opts ...stream.Option) stream.Stream[Job] {
 	source, output := broker.NewSource[Job](p, broker.Config{Kind: "JobSource", Options: opts, CanHold: true})
-	stage := source.GetStage()
-	stage.RunService(func(ctx context.Context, _ <-chan struct{}) {
-		var leases sync.WaitGroup
-		defer leases.Wait()
-		defer source.End()
-		isEmpty := false
-		for draining, _ := stage.GetContexts(); draining.Err() == nil; {
-			if demand := source.GetDemand(); isEmpty || demand.IsPaused || demand.Waiting > 0 {
-				source.SetFlow(broker.Flow{IsIdle: true, RefillThreshold: min(demand.Waiting, 1)})
-				select {
-				case <-source.GetNotifications():
-				case <-time.After(pollInterval):
-					isEmpty = false
-				case <-draining.Done():
-				}
-				continue
-			}
-			source.SetFlow(broker.Flow{})
-			deadline := time.Now().Add(leaseTime) // read before the request, so that it is never too late
-			jobs, err := client.Receive(ctx, receiveSize, leaseTime)
-			if isEmpty = len(jobs) == 0; err != nil {
-				stage.DrainWithError(err)
-			}
-			for _, job := range jobs {
-				l := &lease{outcome: make(chan stream.Outcome, 1)}
-				l.Value, l.ID, l.Attempt, l.Acknowledger = job, job.ID, job.Attempt, l
-				l.SetDeadline(deadline)
-				source.Deliver(&l.Message)
-				leases.Go(func() {
-					if err := l.holdUntilSettled(ctx, client); err != nil {
-						stage.GetLogger().Warn("the job will be redelivered", "job", job.ID, "error", err)
-					}
-				})
-			}
-		}
-	})
+	source.Serve(jobDriver{client}, broker.DriverConfig{PollInterval: time.Second})
 	return output
 }
 
-type lease struct {
-	broker.Message[Job]
-	outcome chan stream.Outcome
+type jobDriver struct{ client JobClient }
+
+func (d jobDriver) Receive(ctx context.Context, request *broker.Request) (deliveries []*broker.Delivery[Job, Job], err error) {
+	jobs, err := d.client.Lease(ctx, request.MaxCount, request.LeaseDuration)
+	for _, job := range jobs {
+		deliveries = append(deliveries, &broker.Delivery[Job, Job]{Value: job, Receipt: job, ID: job.ID, Attempt: job.Attempt, Size: len(job.Body)})
+	}
+	return deliveries, err
 }
 
-// Settle implements broker.Acknowledger. It must not block, so holdUntilSettled makes the request.
-func (l *lease) Settle(outcome stream.Outcome) { l.outcome <- outcome }
+func (d jobDriver) Extend(ctx context.Context, entries []broker.Entry[Job]) error {
+	return updateJobs(entries, func(jobs []Job, delays []time.Duration) ([]error, error) { return d.client.Hide(ctx, jobs, delays) })
+}
 
-func (l *lease) holdUntilSettled(ctx context.Context, client JobClient) error {
-	for {
-		select {
-		case outcome := <-l.outcome:
-			if outcome.Status != stream.Done {
-				return nil
-			}
-			return client.Delete(ctx, l.Value)
-		case now := <-time.After(leaseTime / 3):
-			if err := client.Extend(ctx, l.Value, leaseTime); err != nil {
-				l.Revoke(err)
-				return err
-			}
-			l.SetDeadline(now.Add(leaseTime))
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+func (d jobDriver) Release(ctx context.Context, entries []broker.Entry[Job]) error {
+	return d.Extend(ctx, entries) // the job returns when its new lease ends
+}
+
+func (d jobDriver) Acknowledge(ctx context.Context, entries []broker.Entry[Job]) error {
+	return updateJobs(entries, func(jobs []Job, _ []time.Duration) ([]error, error) { return d.client.Delete(ctx, jobs) })
+}
+
+func updateJobs(entries []broker.Entry[Job], call func([]Job, []time.Duration) ([]error, error)) error {
+	jobs, delays := make([]Job, len(entries)), make([]time.Duration, len(entries))
+	for i, entry := range entries {
+		jobs[i], delays[i] = entry.Receipt, entry.Delay
 	}
+	results, err := call(jobs, delays)
+	for i, result := range results {
+		entries[i].Err = result
+	}
+	return err
 }

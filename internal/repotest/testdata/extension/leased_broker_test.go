@@ -13,10 +13,9 @@ import (
 
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stream"
+	"github.com/sluice/sluice/stream/broker"
 	"github.com/sluice/sluice/stream/broker/brokertest"
 )
-
-var errLeaseLost = errors.New("the lease has expired")
 
 // jobServer is a JobClient in memory.
 type jobServer struct {
@@ -38,7 +37,7 @@ func (s *jobServer) addJobs(messages []brokertest.Message) error {
 	return nil
 }
 
-func (s *jobServer) Receive(_ context.Context, maxCount int, leaseTime time.Duration) (jobs []Job, _ error) {
+func (s *jobServer) Lease(_ context.Context, maxCount int, leaseTime time.Duration) (jobs []Job, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, stored := range s.jobs {
@@ -50,27 +49,30 @@ func (s *jobServer) Receive(_ context.Context, maxCount int, leaseTime time.Dura
 	return jobs, nil
 }
 
-func (s *jobServer) updateJob(job Job, update func(index int)) error {
+func (s *jobServer) updateJobs(jobs []Job, update func(jobIndex, storedIndex int)) (results []error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	index := slices.IndexFunc(s.jobs, func(stored *storedJob) bool { return stored.Job == job && time.Now().Before(stored.leaseEnd) })
-	if index < 0 {
-		return errLeaseLost
+	results = make([]error, len(jobs))
+	for i, job := range jobs {
+		if index := slices.IndexFunc(s.jobs, func(stored *storedJob) bool { return stored.Job == job }); index >= 0 {
+			update(i, index)
+		} else {
+			results[i] = broker.ErrLeaseLost
+		}
 	}
-	update(index)
-	return nil
+	return results
 }
 
-func (s *jobServer) Extend(_ context.Context, job Job, leaseTime time.Duration) error {
-	return s.updateJob(job, func(index int) { s.jobs[index].leaseEnd = time.Now().Add(leaseTime) })
+func (s *jobServer) Hide(_ context.Context, jobs []Job, durations []time.Duration) ([]error, error) {
+	return s.updateJobs(jobs, func(i, index int) { s.jobs[index].leaseEnd = time.Now().Add(durations[i]) }), nil
 }
 
-func (s *jobServer) Delete(_ context.Context, job Job) error {
-	return s.updateJob(job, func(index int) { s.jobs = slices.Delete(s.jobs, index, index+1) })
+func (s *jobServer) Delete(_ context.Context, jobs []Job) ([]error, error) {
+	return s.updateJobs(jobs, func(_, index int) { s.jobs = slices.Delete(s.jobs, index, index+1) }), nil
 }
 
 func TestJobSource(t *testing.T) {
-	brokertest.Run(t, brokertest.Config{RedeliveryTime: leaseTime + pollInterval}, func(*testing.T) brokertest.Fixture[Job] {
+	brokertest.Run(t, brokertest.Config{RedeliveryTime: 61 * time.Second}, func(*testing.T) brokertest.Fixture[Job] {
 		server := new(jobServer)
 		return brokertest.Fixture[Job]{
 			Send:    server.addJobs,
@@ -92,7 +94,7 @@ func TestALostLeaseCancelsItsCallback(t *testing.T) {
 		var cause error
 		stages.AckSink(JobSource(p, server), func(ctx context.Context, job Job) error {
 			defer cancel()
-			if err := server.Delete(ctx, job); err != nil { // as another consumer could
+			if _, err := server.Delete(ctx, []Job{job}); err != nil { // as another consumer could
 				return err
 			}
 			<-ctx.Done()
@@ -100,6 +102,6 @@ func TestALostLeaseCancelsItsCallback(t *testing.T) {
 			return cause
 		})
 		is.NoErr(p.Run(runCtx))
-		is.True(errors.Is(cause, errLeaseLost))
+		is.True(errors.Is(cause, broker.ErrLeaseLost))
 	})
 }

@@ -34,6 +34,14 @@ type backlog[E any] struct {
 	dueRetries   []entry[E]
 	newEntries   []entry[E]
 	flushedCount int // the number of leading newEntries that no longer linger
+
+	// partial summarizes a prefix of the ready entries, so that filling a batch one entry at a time takes linear time.
+	partial readySummary
+}
+
+type readySummary struct {
+	entryCount, byteCount int
+	lingerDeadline        time.Duration
 }
 
 func (l *backlog[E]) isEmpty() bool { return l.getReadyCount() == 0 && len(l.retryQueue) == 0 }
@@ -49,7 +57,7 @@ func (l *backlog[E]) getReadyEntry(index int) *entry[E] {
 }
 
 func (l *backlog[E]) flush() {
-	l.flushedCount = len(l.newEntries)
+	l.flushedCount, l.partial = len(l.newEntries), readySummary{}
 	for i := range l.dueRetries {
 		l.dueRetries[i].lingerUntil = 0
 	}
@@ -69,13 +77,15 @@ func (l *backlog[E]) takeBatch(now time.Duration, maxBytes int, skipLinger bool)
 	for len(l.retryQueue) > 0 && l.retryQueue[0].retryAt <= now {
 		l.dueRetries = append(l.dueRetries, l.retryQueue[0].entries...)
 		l.retryQueue[0] = retryGroup[E]{}
-		l.retryQueue = l.retryQueue[1:]
+		l.retryQueue, l.partial = l.retryQueue[1:], readySummary{}
 	}
-	count := l.getBatchLength(maxBytes)
-	isFull := count == l.maxEntries || count < l.getReadyCount()
-	if count == 0 || !isFull && !skipLinger && l.flushedCount == 0 && l.getLingerDeadline() > now {
+	summary := l.summarizeReady()
+	isFull := summary.entryCount == l.maxEntries || summary.byteCount > maxBytes && l.getBatchLength(maxBytes) < l.getReadyCount()
+	if summary.entryCount == 0 || !isFull && !skipLinger && l.flushedCount == 0 && summary.lingerDeadline > now {
 		return nil
 	}
+	count := l.getBatchLength(maxBytes)
+	l.partial = readySummary{}
 	retryCount := min(count, len(l.dueRetries))
 	retries, batch := takePrefix(&l.dueRetries, retryCount), takePrefix(&l.newEntries, count-retryCount)
 	l.flushedCount = max(l.flushedCount-len(batch), 0)
@@ -109,21 +119,25 @@ func (l *backlog[E]) getBatchLength(maxBytes int) int {
 	return l.getReadyCount()
 }
 
-// getLingerDeadline is called only when less than a batch is ready, so its scan is short.
-func (l *backlog[E]) getLingerDeadline() time.Duration {
-	deadline := never
-	for i := range l.getReadyCount() {
-		deadline = min(deadline, l.getReadyEntry(i).lingerUntil)
+// summarizeReady covers the ready entries, up to maxEntries of them.
+func (l *backlog[E]) summarizeReady() readySummary {
+	s := &l.partial
+	if s.entryCount == 0 {
+		s.lingerDeadline = never
 	}
-	return deadline
+	for ; s.entryCount < min(l.getReadyCount(), l.maxEntries); s.entryCount++ {
+		e := l.getReadyEntry(s.entryCount)
+		s.byteCount, s.lingerDeadline = s.byteCount+e.size, min(s.lingerDeadline, e.lingerUntil)
+	}
+	return *s
 }
 
 // getNextBatchTime returns the earliest time at which takeBatch, which has just returned nil, can return a batch.
 func (l *backlog[E]) getNextBatchTime() time.Duration {
 	if len(l.retryQueue) > 0 {
-		return min(l.getLingerDeadline(), l.retryQueue[0].retryAt)
+		return min(l.summarizeReady().lingerDeadline, l.retryQueue[0].retryAt)
 	}
-	return l.getLingerDeadline()
+	return l.summarizeReady().lingerDeadline
 }
 
 // scheduleRetries holds failed entries for their backoff. Those with the same failureCount share one delay, so that

@@ -30,7 +30,7 @@ func (index redeliveryIndex) dropExpired(now time.Time) {
 
 // recordRedelivery records that l's message stays on the queue, in flight until redeliverAt. The caller holds the lock.
 func (t *Table) recordRedelivery(l *Lease, redeliverAt time.Time) {
-	if t.Queue.IsFIFO() && redeliverAt.After(t.groupLockedUntil) {
+	if t.IsOrdered && redeliverAt.After(t.groupLockedUntil) {
 		t.groupLockedUntil = redeliverAt
 	}
 	t.redeliveries.add(time.Now(), l.SentAt, redeliverAt)

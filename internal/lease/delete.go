@@ -5,17 +5,14 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/sluice/sluice/internal/apierror"
 	"github.com/sluice/sluice/internal/backoff"
 	"github.com/sluice/sluice/internal/failure"
-	"github.com/sluice/sluice/sqs/internal/batch"
-	"github.com/sluice/sluice/sqs/internal/sqsapi"
 )
 
 const (
-	// maxLateDelete is how long after its lease has expired the delete of a standard queue's message is retried.
+	// maxLateDelete is how long after its lease has expired the delete of an unordered queue's message is retried.
 	maxLateDelete = 5 * time.Minute
-	// maxConcurrentDeletes carries the default MaxInFlight in one round trip, so deletes do not limit the throughput.
-	maxConcurrentDeletes = 1000
 	// deniedRetryInterval is the delay before a denied delete is retried.
 	deniedRetryInterval = 2 * time.Second
 )
@@ -23,7 +20,7 @@ const (
 // deleteBackoff has a low maximum so that, when an outage ends, the deletes arrive before the leases expire.
 var deleteBackoff = backoff.Policy{Base: 50 * time.Millisecond, Max: 2 * time.Second}
 
-// denial is a period in which SQS denies delete calls.
+// denial is a period in which the broker denies delete calls.
 type denial struct {
 	startedAt time.Time
 	err       error
@@ -48,36 +45,34 @@ func (t *Table) startDelete(l *Lease) {
 	}, t.DeleteLinger), l)
 }
 
-// newDeleteCall returns the batcher's call, which also records round trips and denials. A delete is the only frequent
-// call that never waits on the server, so it measures the round trip.
-func (t *Table) newDeleteCall() batch.Call[*Lease, struct{}] {
-	call := batch.NewDeleteCall(t.Queue, func(l *Lease) string { return l.ReceiptHandle })
-	return func(ctx context.Context, request *batch.Request[*Lease, struct{}]) error {
-		start := time.Now()
-		err := call(ctx, request)
-		if err == nil {
-			t.deleteRoundTrip.Store(int64(time.Since(start)))
-			t.Reporter.RecordSuccess(sqsapi.OpDelete)
-		}
-		if isCallDenied(err) {
-			t.recordDenial(ctx, err)
-		} else if t.AreDeletesDenied() && sqsapi.GetKind(err) != sqsapi.Transient {
-			t.deleteDenial.Store(nil)
-			t.Notify()
-		}
-		return err
+// sendDeletes is the batcher's call, which also records round trips and denials. A delete is the only frequent call that
+// never waits on the server, so it measures the round trip.
+func (t *Table) sendDeletes(ctx context.Context, request *Request) error {
+	start := time.Now()
+	err := t.Delete(ctx, request)
+	if err == nil {
+		t.deleteRoundTrip.Store(int64(time.Since(start)))
+		t.Reporter.RecordSuccess(opDelete)
 	}
+	if isCallDenied(err) {
+		t.recordDenial(ctx, err)
+	} else if t.AreDeletesDenied() && apierror.GetKind(err) != apierror.Transient {
+		t.deleteDenial.Store(nil)
+		t.Notify()
+	}
+	return err
 }
 
 func isCallDenied(err error) bool {
-	return err != nil && sqsapi.GetKind(err) == sqsapi.AccessDenied && sqsapi.GetOrigin(err) != sqsapi.OriginEntry
+	class := apierror.Classify(err)
+	return class.Kind == apierror.AccessDenied && !class.IsEntry
 }
 
 // recordDenial stops the source's polling, and delays the call's retry.
 func (t *Table) recordDenial(ctx context.Context, err error) {
 	t.deleteDenial.CompareAndSwap(nil, &denial{time.Now(), err})
 	t.Notify()
-	t.Reporter.RecordFailure(sqsapi.OpDelete, "a finished message could not be deleted, so no more are received until a delete succeeds", err)
+	t.Reporter.RecordFailure(opDelete, "a finished message could not be deleted, so no more are received until a delete succeeds", err)
 	select {
 	case <-time.After(deniedRetryInterval):
 	case <-t.closing:
@@ -93,10 +88,10 @@ func (t *Table) AreDeletesDenied() bool { return t.deleteDenial.Load() != nil }
 // succeeded. A denial after a success is not fatal, since it can be caused by a rotation of credentials.
 func (t *Table) GetFatalDeleteError(gracePeriod time.Duration) error {
 	d := t.deleteDenial.Load()
-	if d == nil || t.Counters.Deleted.Load() > 0 || time.Since(d.startedAt) < gracePeriod {
+	if d == nil || t.Counters.Deleted.Load()+t.Counters.Deferred.Load() > 0 || time.Since(d.startedAt) < gracePeriod {
 		return nil
 	}
-	return fmt.Errorf("cannot delete finished messages: allow %s: %w", sqsapi.OpDelete.GetPermission(), d.err)
+	return fmt.Errorf("cannot delete finished messages: allow %s: %w", t.DeletePermission, d.err)
 }
 
 // TakeDeleteRoundTrip returns the duration of the latest delete call since it was last called, or zero if none ended.
@@ -106,14 +101,14 @@ func (t *Table) shouldRetryDelete(l *Lease, _ int, err error) bool {
 	t.mu.Lock()
 	retryUntil := l.expiry
 	t.mu.Unlock()
-	if !t.Queue.IsFIFO() {
+	if !t.IsOrdered {
 		retryUntil = retryUntil.Add(maxLateDelete)
 	}
 	// During a denial the retries continue, because only a response to a delete ends it.
 	if time.Now().After(retryUntil) && !t.AreDeletesDenied() {
 		return false
 	}
-	t.Reporter.RecordFailure(sqsapi.OpDelete, "a delete failed, and will be retried", err)
+	t.Reporter.RecordFailure(opDelete, "a delete failed, and will be retried", err)
 	return true
 }
 
@@ -128,16 +123,19 @@ func (t *Table) finishDelete(l *Lease, _ struct{}, err error) {
 	afterDelete := l.afterDelete
 	t.mu.Unlock()
 
-	if err == nil {
+	switch {
+	case err == nil && l.isDeferred:
+		t.Counters.Deferred.Add(1)
+	case err == nil:
 		t.Counters.Deleted.Add(1)
-	} else {
+	default:
 		t.Counters.FailedDeletes.Add(1)
-		t.Reporter.RecordFailure(sqsapi.OpDelete, "a finished message could not be deleted, and may be delivered again", err)
+		t.Reporter.RecordFailure(opDelete, "a finished message could not be deleted, and may be delivered again", err)
 	}
 	if err != nil || l.isDeadLettered {
 		afterDelete = nil
 	}
-	if t.OnDelete == nil && afterDelete == nil {
+	if l.isDeferred || t.OnDelete == nil && afterDelete == nil {
 		t.releaseCapacity(l)
 		return
 	}

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sluice/sluice/sqs/internal/congestion"
+	"github.com/sluice/sluice/internal/congestion"
 )
 
 // ErrClosed is the result of an entry that is added after [Batcher.Close] has returned.
@@ -57,8 +57,8 @@ type activeBatch[E any] struct {
 
 // New returns a batcher whose requests run under ctx. When ctx ends, every remaining entry fails with its cause.
 func New[E, R any](ctx context.Context, config Config[E, R]) *Batcher[E, R] {
-	b := &Batcher[E, R]{config: config.applyDefaults(), epoch: time.Now(), maxBytes: MaxBytes, timerDeadline: never}
-	b.backlog.maxEntries = b.config.MaxEntries
+	b := &Batcher[E, R]{config: config.applyDefaults(), epoch: time.Now(), timerDeadline: never}
+	b.backlog.maxEntries, b.maxBytes = b.config.MaxEntries, b.config.MaxBytes
 	b.idleCond.L = &b.mu
 	b.ctx, b.cancel = context.WithCancelCause(ctx)
 	b.stopAfterFunc = context.AfterFunc(b.ctx, b.Flush)
@@ -262,7 +262,7 @@ func (b *Batcher[E, R]) runWorker(batch activeBatch[E]) {
 		}
 		b.mu.Unlock()
 		if batch.entries == nil {
-			request.reset() // its entries would stay alive
+			request.reset(nil) // its entries would stay alive
 			batch = <-inbox
 		}
 	}

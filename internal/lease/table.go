@@ -9,15 +9,22 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/backoff"
-	"github.com/sluice/sluice/sqs/internal/batch"
-	"github.com/sluice/sluice/sqs/internal/healthlog"
-	"github.com/sluice/sluice/sqs/internal/sqsapi"
+	"github.com/sluice/sluice/internal/batch"
+	"github.com/sluice/sluice/internal/health"
 )
+
+// The operations whose health a table reports.
+const opDelete, opChange = "delete", "change"
+
+// Request is one batched call for some leases.
+type Request = batch.Request[*Lease, struct{}]
 
 // Config describes a [Table].
 type Config struct {
-	Queue    *sqsapi.Queue
-	Reporter *healthlog.Reporter
+	// Delete removes messages from the broker. Change applies each lease's [Lease.GetChange]. Package apierror classifies their errors.
+	Delete, Change batch.Call[*Lease, struct{}]
+
+	Reporter *health.Reporter
 	Counters *Counters
 	Budget   *ByteBudget
 	// Draining ends when the source starts to shut down.
@@ -25,12 +32,28 @@ type Config struct {
 	// Notify is called when a change in the table may let the source receive again. It must not block.
 	Notify func()
 
-	Visibility        time.Duration
-	VisibilityAssumed bool // the queue's timeout is unknown, and Visibility is a default
-	MaxLease          time.Duration
-	DeleteBatchSize   int
-	DeleteLinger      time.Duration
-	// OnFailure is called for each failed message. It must not block.
+	// IsOrdered says that the broker withholds a group's later messages until the earlier ones are deleted.
+	IsOrdered bool
+	// HasDuplicates says that the broker can deliver a message again while its lease is valid.
+	HasDuplicates bool
+	// Precision is the unit of the broker's timeouts.
+	Precision time.Duration
+	// MaxDuration, if positive, is the broker's limit on the time from a receive to the end of a timeout. A release that the
+	// broker rejects is then repeated with shorter delays, since servers differ in where that time starts.
+	MaxDuration time.Duration
+	// MaxWaitTime is the longest time for which a receive can stay open.
+	MaxWaitTime time.Duration
+	// DeletePermission is named in the error about denied deletes.
+	DeletePermission string
+
+	Visibility, MaxLease, DeleteLinger time.Duration
+	DeleteBatchSize, ChangeBatchSize   int
+	// MaxDeleteCalls and MaxChangeCalls limit the calls in flight, as batch.Config.MaxInFlight does.
+	MaxDeleteCalls, MaxChangeCalls int
+
+	// OnChangeDenied, if set, is called when the broker denies a change.
+	OnChangeDenied func(error)
+	// OnFailure, if set, is called for each failed message. It must not block.
 	OnFailure func()
 	// OnDelete, if set, is called with each delete's result, on a new goroutine.
 	OnDelete func(*Lease, error)
@@ -38,28 +61,28 @@ type Config struct {
 
 // Counters are a table's metrics. InFlight is the current number of leases, and the others are cumulative.
 type Counters struct {
-	InFlight                                                       atomic.Int64
-	Deleted, FailedDeletes, Extended, Lost, Released, DeadLettered atomic.Int64
+	InFlight                                                                 atomic.Int64
+	Deleted, FailedDeletes, Extended, Lost, Released, Deferred, DeadLettered atomic.Int64
 }
 
 // Table holds every lease of one source. One schedule drives all their extensions.
 type Table struct {
 	Config
-	ctx                context.Context
-	deletes            *batch.Batcher[*Lease, struct{}]
-	changes            *batch.Batcher[*Lease, time.Time]
-	scheduler, hooks   errgroup.Group
-	scheduleChanged    chan struct{}
-	closing            chan struct{}
-	stopScheduler      context.CancelFunc
-	useQueueVisibility atomic.Bool
-	deleteRoundTrip    atomic.Int64
-	deleteDenial       atomic.Pointer[denial]
+	ctx              context.Context
+	deletes          *batch.Batcher[*Lease, struct{}]
+	changes          *batch.Batcher[*Lease, struct{}]
+	scheduler, hooks errgroup.Group
+	scheduleChanged  chan struct{}
+	closing          chan struct{}
+	stopScheduler    context.CancelFunc
+	areChangesDenied atomic.Bool
+	deleteRoundTrip  atomic.Int64
+	deleteDenial     atomic.Pointer[denial]
 
 	mu               sync.Mutex
 	schedule         schedule
 	nextCheckAt      time.Time         // when the scheduler's timer fires; zero if it is not set
-	leasesByID       map[string]*Lease // the latest delivery of each message of a standard queue
+	leasesByID       map[string]*Lease // the latest delivery of each message, with HasDuplicates
 	processingCount  int
 	pollState        PollState
 	deferredReleases []*Lease
@@ -76,16 +99,18 @@ func NewTable(ctx context.Context, config Config) *Table {
 		leasesByID: map[string]*Lease{}, redeliveries: redeliveryIndex{},
 	}
 	t.deletes = batch.New(ctx, batch.Config[*Lease, struct{}]{
-		Call:        t.newDeleteCall(),
+		Call:        t.sendDeletes,
 		OnDone:      t.finishDelete,
 		ShouldRetry: t.shouldRetryDelete,
 		MaxEntries:  t.DeleteBatchSize,
 		Linger:      t.DeleteLinger,
 		Backoff:     deleteBackoff,
-		MaxInFlight: maxConcurrentDeletes,
+		MaxInFlight: t.MaxDeleteCalls,
 	})
-	t.changes = batch.New(ctx, batch.Config[*Lease, time.Time]{
-		Call:          batch.NewVisibilityCall(t.Queue, t.prepareChange),
+	t.changes = batch.New(ctx, batch.Config[*Lease, struct{}]{
+		Call:          t.sendChanges,
+		MaxEntries:    t.ChangeBatchSize,
+		MaxInFlight:   t.MaxChangeCalls,
 		BeforeAttempt: t.checkChangeIsNeeded,
 		OnDone:        t.finishChange,
 		ShouldRetry:   t.shouldRetryChange,
@@ -99,21 +124,15 @@ func NewTable(ctx context.Context, config Config) *Table {
 	return t
 }
 
-// GetReceiveVisibility returns the visibility timeout to request in a receive. It returns zero, which selects the
-// queue's timeout, if that is unknown and extensions are denied.
-func (t *Table) GetReceiveVisibility() time.Duration {
-	if t.useQueueVisibility.Load() {
-		return 0
-	}
-	return t.Visibility
-}
+// AreChangesDenied reports whether a change was denied and none has succeeded since.
+func (t *Table) AreChangesDenied() bool { return t.areChangesDenied.Load() }
 
 // Open starts the leases of one response. If they may already have expired, it extends them and waits for the result,
 // so that the pipeline does not start a message that another consumer has received.
 func (t *Table) Open(leases []*Lease, timing ReceiveTiming) {
 	now := time.Now()
 	term := computeInitialTerm(timing, now)
-	deadline := minTime(now.Add(t.MaxLease), timing.SentAt.Add(MaxDuration))
+	deadline := now.Add(t.limitTimeout(t.MaxLease, timing.SentAt, now))
 	var confirmations []<-chan error
 
 	t.mu.Lock()
@@ -124,7 +143,7 @@ func (t *Table) Open(leases []*Lease, timing ReceiveTiming) {
 		t.indexLease(l)
 		t.setExpiry(l, term.expiry, term.extendAt)
 		if term.needsConfirmation {
-			confirmations = append(confirmations, t.requestChange(l, t.Visibility))
+			confirmations = append(confirmations, t.requestChange(l, &visibilityChange{timeout: t.Visibility}))
 		}
 	}
 	t.mu.Unlock()

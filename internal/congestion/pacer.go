@@ -1,4 +1,4 @@
-// Package congestion adapts the requests of one SQS action to what the service and the network accept. A [Pacer]
+// Package congestion adapts the requests of one operation of a broker to what the service and the network accept. A [Pacer]
 // limits the request rate after throttling, and a [Window] limits the bytes in flight to the measured throughput.
 //
 // Both are arithmetic with no clock or goroutine, and neither is safe for concurrent use. Their zero values are ready.

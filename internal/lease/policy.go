@@ -1,26 +1,18 @@
 package lease
 
 import (
-	"cmp"
-	"math"
 	"time"
 
-	"github.com/sluice/sluice/sqs/internal/sqsapi"
+	"github.com/sluice/sluice/internal/batch"
 )
 
 // This file holds the lease policy: functions of their arguments only, with no clock, lock or goroutine.
 
 const (
-	// MaxVisibility is SQS's limit on a visibility timeout, and on a message's total time in flight.
-	MaxVisibility = 12 * time.Hour
-	// MaxWaitTime is SQS's limit on the wait time of a long poll.
-	MaxWaitTime = 20 * time.Second
-	// MaxDuration is the maximum duration of a lease. It has a margin because SQS rejects a visibility change that
-	// would exceed MaxVisibility, instead of shortening it.
-	MaxDuration = MaxVisibility - time.Minute
-
+	// suspendedExtension is the shortest extension of a suspended message. An outage of hours then costs few requests.
+	suspendedExtension = 4 * time.Minute
 	// defaultExtensionMargin leaves time for one extension call that times out, and for its retry.
-	defaultExtensionMargin = sqsapi.CallTimeout + 2*time.Second
+	defaultExtensionMargin = batch.DefaultTimeout + 2*time.Second
 	// settlementTime is how long the last extension outlasts MaxLease, so that the message can still be dead-lettered.
 	settlementTime = 500 * time.Millisecond
 	// minLinger is the linger time of visibility changes, and of deletes that block other work.
@@ -36,15 +28,15 @@ func computeExtensionMargin(visibility time.Duration) time.Duration {
 
 // computeChangeTimeout returns the timeout of a visibility call, which leaves time for a retry within the margin.
 func computeChangeTimeout(visibility time.Duration) time.Duration {
-	return min(max(computeExtensionMargin(visibility)/2, time.Second), sqsapi.CallTimeout)
+	return min(max(computeExtensionMargin(visibility)/2, time.Second), batch.DefaultTimeout)
 }
 
 // ReceiveTiming describes the receive that started a set of leases.
 type ReceiveTiming struct {
 	SentAt      time.Time     // when the request was sent
 	RespondedAt time.Time     // when the response's headers were read
-	WaitTime    time.Duration // the requested wait time, or zero for the queue's
-	Visibility  time.Duration // the requested visibility timeout, or zero for the queue's
+	WaitTime    time.Duration // the longest time for which the broker can have waited for messages
+	Visibility  time.Duration // the requested visibility timeout
 }
 
 // initialTerm is the schedule of a lease before its first extension.
@@ -56,16 +48,13 @@ type initialTerm struct {
 
 // computeInitialTerm schedules the leases of a response that is processed at now.
 //
-// SQS started the visibility timeout at an unknown time between the request and the response. Normally that is just
+// The broker started the visibility timeout at an unknown time between the request and the response. Normally that is just
 // before the response, and expiry assumes so. If the process was suspended during the receive, it can be as early as
 // the request, so the first extension is scheduled from the request.
 func computeInitialTerm(timing ReceiveTiming, now time.Time) initialTerm {
 	visibility := timing.Visibility
-	if visibility == 0 {
-		visibility = MaxVisibility
-	}
 	transitTime := min(visibility/8, time.Second)
-	waitTime := min(max(timing.RespondedAt.Sub(timing.SentAt)-transitTime, 0), cmp.Or(timing.WaitTime, MaxWaitTime))
+	waitTime := min(max(timing.RespondedAt.Sub(timing.SentAt)-transitTime, 0), timing.WaitTime)
 	earliestExpiry := timing.SentAt.Add(visibility)
 	remaining := earliestExpiry.Sub(now)
 	return initialTerm{
@@ -75,11 +64,10 @@ func computeInitialTerm(timing ReceiveTiming, now time.Time) initialTerm {
 	}
 }
 
-// ComputeHoldUntil returns until when an outage may hold a message that was sent at sentAt and received at receivedAt.
-// Its last attempt must end before maxLease does, and SQS deletes even an in-flight message when its retention ends.
-func ComputeHoldUntil(sentAt, receivedAt time.Time, maxLease, retention time.Duration) time.Time {
-	maxLease = min(maxLease, MaxDuration)
-	return minTime(receivedAt.Add(maxLease-min(maxLease/4, 5*time.Minute)), sentAt.Add(retention/2))
+// ComputeHoldUntil returns until when a message that was received at receivedAt may be suspended. Its last attempt must end
+// before maxLease does.
+func ComputeHoldUntil(receivedAt time.Time, maxLease time.Duration) time.Time {
+	return receivedAt.Add(maxLease - min(maxLease/4, 5*time.Minute))
 }
 
 // PollState is the state of the source's polling that decides how long a delete may linger.
@@ -96,7 +84,7 @@ type PollState struct {
 type deleteContext struct {
 	PollState
 	isLastInPipeline bool // no other delete can join the batch until more messages are received
-	locksGroup       bool // SQS delivers no more of the message's FIFO group until this delete
+	locksGroup       bool // the broker delivers no more of the message's FIFO group until this delete
 	groupHasBacklog  bool
 }
 
@@ -129,9 +117,9 @@ func (s *delaySearch) recordAttempt(delay time.Duration, accepted bool) (next ti
 	return (s.accepted + s.rejected) / 2, s.rejected-s.accepted > delayPrecision
 }
 
-// roundUpToSeconds converts d to a valid VisibilityTimeout parameter.
-func roundUpToSeconds(d time.Duration) int32 {
-	return int32(math.Ceil(min(max(d, 0), MaxVisibility).Seconds()))
+// roundUp returns the least multiple of precision that is not below d or zero.
+func roundUp(d, precision time.Duration) time.Duration {
+	return (max(d, 0) + precision - 1).Truncate(precision)
 }
 
 func minTime(a, b time.Time) time.Time {

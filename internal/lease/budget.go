@@ -34,6 +34,9 @@ func (b *ByteBudget) Reserve(size int, bypass <-chan struct{}) {
 	b.used += size
 }
 
+// Add adds size without blocking.
+func (b *ByteBudget) Add(size int) { b.Release(-size) }
+
 // Release subtracts size.
 func (b *ByteBudget) Release(size int) {
 	b.mu.Lock()

@@ -6,7 +6,7 @@ import (
 
 	"github.com/matryer/is"
 
-	"github.com/sluice/sluice/sqs/internal/congestion"
+	"github.com/sluice/sluice/internal/congestion"
 )
 
 const requestSize = 16 << 10

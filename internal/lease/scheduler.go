@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/timer"
-	"github.com/sluice/sluice/sqs/internal/sqsapi"
 )
 
 var (
@@ -60,7 +59,11 @@ func (t *Table) processDueLeases() (nextCheckAt time.Time) {
 	for l := t.schedule.getEarliest(); l != nil; l = t.schedule.getEarliest() {
 		endTime := l.getEndTime()
 		// Leases that are nearly due fill the last batch of extensions.
-		fillsBatch := len(toExtend)%sqsapi.MaxBatchEntries != 0 && l.checkAt.Sub(now) <= endTime.Sub(l.checkAt)/4
+		maxAdvance := endTime.Sub(l.checkAt) / 4
+		if l.hasLongTimeout && l.checkAt.Before(endTime) {
+			maxAdvance = max(maxAdvance, suspendedExtension/2)
+		}
+		fillsBatch := len(toExtend)%t.ChangeBatchSize != 0 && l.checkAt.Sub(now) <= maxAdvance
 		if l.checkAt.After(now) && !fillsBatch {
 			nextCheckAt = l.checkAt
 			break
@@ -109,7 +112,7 @@ func (t *Table) markLost(l *Lease, cause error) {
 		return
 	}
 	t.Counters.Lost.Add(1)
-	t.Reporter.LogLeaseLost(l.MessageID, cause)
+	t.Reporter.LogFailure(opChange, "a message's lease was lost, so it will be delivered again", cause, "message", l.MessageID)
 	if errors.Is(cause, errMaxLease) {
 		l.Message.TimeOut(cause)
 	} else {

@@ -8,7 +8,7 @@ import (
 	"github.com/matryer/is"
 	"golang.org/x/time/rate"
 
-	"github.com/sluice/sluice/sqs/internal/congestion"
+	"github.com/sluice/sluice/internal/congestion"
 )
 
 var epoch = time.Unix(1e9, 0)

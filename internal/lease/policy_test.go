@@ -8,14 +8,14 @@ import (
 	"github.com/matryer/is"
 )
 
-const second = time.Second
+const second, maxVisibility = time.Second, 12 * time.Hour
 
 func TestTheExtensionMarginLeavesTimeForARetry(t *testing.T) {
 	is := is.New(t)
 	for visibility, expected := range map[time.Duration]time.Duration{second: second / 2, 30 * second: 12 * second, time.Hour: 6 * time.Minute} {
 		is.Equal(computeExtensionMargin(visibility), expected)
 	}
-	for visibility := 4 * second; visibility <= MaxVisibility; visibility *= 2 {
+	for visibility := 4 * second; visibility <= maxVisibility; visibility *= 2 {
 		is.True(2*computeChangeTimeout(visibility) <= computeExtensionMargin(visibility))
 	}
 }
@@ -32,10 +32,9 @@ func TestComputeInitialTerm(t *testing.T) {
 		"poll longer than the timeout": {8 * second, 15 * second, 15 * second, 22 * second, 8 * second, true},
 		"suspended past the wait time": {30 * second, 60 * second, 60 * second, 50 * second, 30 * second, true},
 		"slow body":                    {30 * second, second, 29 * second, 30 * second, 29*second + second/2, true},
-		"the queue's timeout":          {0, second, second, MaxVisibility, MaxVisibility / 10 * 9, false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			timing := ReceiveTiming{SentAt: sentAt, RespondedAt: sentAt.Add(c.respondedAfter), Visibility: c.visibility}
+			timing := ReceiveTiming{SentAt: sentAt, RespondedAt: sentAt.Add(c.respondedAfter), Visibility: c.visibility, WaitTime: 20 * second}
 			is.New(t).Equal(computeInitialTerm(timing, sentAt.Add(c.processedAfter)),
 				initialTerm{sentAt.Add(c.expiry), sentAt.Add(c.extendAt), c.needsConfirmation})
 		})
@@ -66,26 +65,25 @@ func TestDelaySearchFindsTheLongestAcceptedDelay(t *testing.T) {
 	for limit := time.Duration(0); limit <= 13*time.Hour; limit += 7 * time.Minute {
 		var search delaySearch
 		attemptCount := 0
-		for delay, found := MaxVisibility, true; found; attemptCount++ {
+		for delay, found := maxVisibility, true; found; attemptCount++ {
 			delay, found = search.recordAttempt(delay, delay <= limit)
 		}
-		is.True(search.accepted <= limit && search.accepted >= min(limit, MaxVisibility)-delayPrecision)
+		is.True(search.accepted <= limit && search.accepted >= min(limit, maxVisibility)-delayPrecision)
 		is.True(attemptCount <= 11)
-		is.Equal(attemptCount == 1, limit >= MaxVisibility)
+		is.Equal(attemptCount == 1, limit >= maxVisibility)
 	}
 }
 
-func TestHoldingEndsBeforeMaxLeaseAndAtHalfTheRetention(t *testing.T) {
+func TestHoldingEndsBeforeMaxLease(t *testing.T) {
 	is := is.New(t)
-	now, day := time.Unix(1e9, 0), 24*time.Hour
-	is.Equal(ComputeHoldUntil(now, now, MaxVisibility, 4*day), now.Add(MaxDuration-5*time.Minute))
-	is.Equal(ComputeHoldUntil(now, now, time.Minute, 4*day), now.Add(45*second))
-	is.Equal(ComputeHoldUntil(now.Add(-47*time.Hour), now, MaxVisibility, 4*day), now.Add(time.Hour))
+	now := time.Unix(1e9, 0)
+	is.Equal(ComputeHoldUntil(now, maxVisibility), now.Add(maxVisibility-5*time.Minute))
+	is.Equal(ComputeHoldUntil(now, time.Minute), now.Add(45*second))
 }
 
-func TestRoundUpToSeconds(t *testing.T) {
-	for d, expected := range map[time.Duration]int32{-second: 0, 0: 0, 1: 1, second: 1, second + 1: 2, 100 * time.Hour: 43_200} {
-		is.New(t).Equal(roundUpToSeconds(d), expected)
+func TestRoundUp(t *testing.T) {
+	for d, expected := range map[time.Duration]time.Duration{-second: 0, 0: 0, 1: second, second: second, second + 1: 2 * second} {
+		is.New(t).Equal(roundUp(d, second), expected)
 	}
 }
 

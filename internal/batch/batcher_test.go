@@ -1,6 +1,7 @@
 package batch_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -12,15 +13,17 @@ import (
 	"time"
 
 	"github.com/matryer/is"
-	"golang.org/x/time/rate"
 
+	"github.com/sluice/sluice/internal/apierror"
 	"github.com/sluice/sluice/internal/backoff"
-	"github.com/sluice/sluice/sqs/internal/batch"
-	"github.com/sluice/sluice/sqs/internal/sqsapi"
-	"github.com/sluice/sluice/sqs/sqstest"
+	"github.com/sluice/sluice/internal/batch"
 )
 
-const roundTrip = 20 * time.Millisecond
+const roundTrip, maxBytes = 20 * time.Millisecond, 1 << 20
+
+func newError(kind apierror.Kind) error {
+	return apierror.Wrap(errors.New("failed"), apierror.Class{Kind: kind})
+}
 
 type (
 	config  = batch.Config[int, int]
@@ -38,6 +41,7 @@ type harness struct {
 // newHarness sets a Call that takes a round trip and then calls respond, or accepts every entry if respond is nil.
 func newHarness(ctx context.Context, t *testing.T, c config, respond func(context.Context, *request) error) *harness {
 	h := &harness{results: map[int]error{}}
+	c.MaxEntries, c.MaxBytes = cmp.Or(c.MaxEntries, 10), maxBytes
 	c.Call = func(ctx context.Context, req *request) error {
 		h.mu.Lock()
 		h.requests = append(h.requests, slices.Clone(req.Entries))
@@ -66,7 +70,7 @@ func acceptEntries(req *request, isAccepted func(int) bool) error {
 		if isAccepted(e) {
 			req.SetResult(i, -e, nil)
 		} else {
-			req.SetResult(i, 0, &sqsapi.Error{Kind: sqsapi.Transient, Origin: sqsapi.OriginEntry})
+			req.SetResult(i, 0, newError(apierror.Transient))
 		}
 	}
 	return nil
@@ -82,7 +86,7 @@ func (h *harness) getRequests() [][]int {
 func TestPacksByCountAndBytes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		is := is.New(t)
-		sizes := map[int]int{4: batch.MaxBytes - 1, 5: 1, 6: 1, 7: batch.MaxBytes + 1}
+		sizes := map[int]int{4: maxBytes - 1, 5: 1, 6: 1, 7: maxBytes + 1}
 		h := newHarness(t.Context(), t, config{MaxEntries: 3, Linger: time.Hour, GetSize: func(e int) int { return sizes[e] }}, nil)
 		h.Add(1, 2, 3, 4, 5, 6, 7, 8)
 		time.Sleep(time.Second) // the requests exceed the initial window together
@@ -182,7 +186,7 @@ func TestFailedEntryIsRetriedInABatchWithNewEntries(t *testing.T) {
 func TestOnlyTheEntryThatInvalidatesARequestFails(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		is := is.New(t)
-		rejection := &sqsapi.Error{Kind: sqsapi.InvalidRequest}
+		rejection := newError(apierror.InvalidRequest)
 		h := newHarness(t.Context(), t, config{}, func(_ context.Context, req *request) error {
 			if slices.Contains(req.Entries, 4) {
 				return rejection
@@ -198,7 +202,7 @@ func TestOnlyTheEntryThatInvalidatesARequestFails(t *testing.T) {
 func TestOwnerCanEndTheRetriesOfAnEntry(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		is := is.New(t)
-		timeout, obsolete := &sqsapi.Error{Kind: sqsapi.Transient}, errors.New("obsolete")
+		timeout, obsolete := newError(apierror.Transient), errors.New("obsolete")
 		h := newHarness(t.Context(), t, config{
 			BeforeAttempt: func(e int) error { return map[int]error{1: obsolete}[e] },
 			ShouldRetry:   func(_, failureCount int, _ error) bool { return failureCount < 3 },
@@ -267,69 +271,10 @@ func TestRetriesPrecedeNewEntries(t *testing.T) {
 	})
 }
 
-// newEmulatedQueue returns a queue that holds messageCount messages in flight, and their receipt handles.
-func newEmulatedQueue(t *testing.T, server *sqstest.Server, messageCount int) (q *sqsapi.Queue, receiptHandles []string) {
-	is := is.New(t)
-	emulated := server.CreateQueue("q", sqstest.QueueConfig{})
-	emulated.Send(slices.Repeat([]string{"m"}, messageCount)...)
-	q, err := sqsapi.NewQueue(server.Client(), emulated.URL())
-	is.NoErr(err)
-	for len(receiptHandles) < messageCount {
-		messages, err := q.Receive(t.Context(), sqsapi.ReceiveRequest{MaxMessages: 10, VisibilityTimeout: time.Hour})
-		is.NoErr(err)
-		for _, m := range messages {
-			receiptHandles = append(receiptHandles, m.ReceiptHandle)
-		}
-	}
-	return q, receiptHandles
-}
-
-func TestDeletesAndVisibilityChangesFollowAQuota(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		is := is.New(t)
-		const callsPerSecond, callCount = 100, 3000
-		server := sqstest.New()
-		q, receiptHandles := newEmulatedQueue(t, server, callCount)
-		server.SetLatency(roundTrip)
-		quotas := map[string]*rate.Limiter{
-			"ChangeMessageVisibilityBatch": rate.NewLimiter(callsPerSecond, callsPerSecond),
-			"DeleteMessageBatch":           rate.NewLimiter(callsPerSecond, callsPerSecond),
-		}
-		server.SetFault(func(c sqstest.Call) sqstest.Fault {
-			if quotas[c.Action].Allow() {
-				return sqstest.Fault{}
-			}
-			return sqstest.Fault{Code: "RequestThrottled"}
-		})
-		changeCall := batch.NewVisibilityCall(q, func(handle string) (string, int32) { return handle, 3600 })
-		deleteCall := batch.NewDeleteCall(q, func(handle string) string { return handle })
-		for op, elapsed := range map[sqsapi.Operation]time.Duration{
-			sqsapi.OpChangeVisibility: sendSingly(t, changeCall, receiptHandles),
-			sqsapi.OpDelete:           sendSingly(t, deleteCall, receiptHandles),
-		} {
-			is.True(callCount/elapsed.Seconds() >= 0.9*callsPerSecond)
-			is.True(q.GetRequestCount(op) < callCount*10/9)
-		}
-	})
-}
-
-// sendSingly sends each receipt handle in a request of its own, and returns the total time.
-func sendSingly[R any](t *testing.T, call batch.Call[string, R], receiptHandles []string) time.Duration {
-	startedAt := time.Now()
-	batcher := batch.New(t.Context(), batch.Config[string, R]{Call: call, MaxEntries: 1, MaxInFlight: 32, OnDone: func(_ string, _ R, err error) {
-		if err != nil {
-			t.Error(err)
-		}
-	}})
-	batcher.Add(receiptHandles...)
-	batcher.Close()
-	return time.Since(startedAt)
-}
-
 func BenchmarkAdd(b *testing.B) {
 	semaphore := make(chan struct{}, 1000)
 	batcher := batch.New(b.Context(), config{
-		Linger: time.Millisecond,
+		Linger: time.Millisecond, MaxEntries: 10,
 		Call:   func(_ context.Context, req *request) error { return acceptEntries(req, func(int) bool { return true }) },
 		OnDone: func(int, int, error) { <-semaphore },
 	})

@@ -2,11 +2,10 @@ package batch
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/sqs/internal/sqsapi"
+	"github.com/sluice/sluice/internal/apierror"
 )
 
 // attemptResult describes a request for congestion control, and lists the entries to retry.
@@ -25,22 +24,20 @@ func (b *Batcher[E, R]) attemptBatch(request *Request[E, R], entries []entry[E],
 	if entries = b.dropRejectedEntries(entries); len(entries) == 0 {
 		return result
 	}
-	request.reset()
-	for i := range entries {
-		request.Entries = append(request.Entries, entries[i].value)
-	}
+	request.reset(entries)
 	startedAt := b.getTime()
 	ctx, cancel := context.WithTimeout(b.ctx, timeout)
 	callErr := b.config.Call(ctx, request)
 	cancel()
 	result.succeeded, result.elapsed = callErr == nil, b.getTime()-startedAt
-	_, result.timedOut = sqsapi.GetTimeout(callErr)
+	class := apierror.Classify(callErr)
+	result.timedOut = class.IsTimeout
 
-	// One invalid entry can make SQS reject a whole request. Bisection isolates it, so that the others succeed.
-	if rejection, ok := errors.AsType[*sqsapi.Error](callErr); ok && (rejection.Kind == sqsapi.InvalidRequest || rejection.Kind == sqsapi.LeaseLost) {
-		if rejection.Code == sqsapi.CodeBatchRequestTooLong {
+	// One invalid entry can make a broker reject a whole request. Bisection isolates it, so that the others succeed.
+	if class.Kind == apierror.InvalidRequest || class.Kind == apierror.LeaseLost {
+		if class.IsTooLarge {
 			b.mu.Lock()
-			b.maxBytes = LegacyMaxBytes
+			b.maxBytes = b.config.FallbackMaxBytes
 			b.mu.Unlock()
 		}
 		if index := findSplitIndex(entries); index > 0 {
@@ -52,8 +49,8 @@ func (b *Batcher[E, R]) attemptBatch(request *Request[E, R], entries []entry[E],
 
 	for i, e := range entries {
 		value, err := request.getResult(i, callErr)
-		if err != nil && sqsapi.GetKind(err) == sqsapi.Transient {
-			result.throttled = result.throttled || sqsapi.IsThrottled(err)
+		if class := apierror.Classify(err); class.Kind == apierror.Transient {
+			result.throttled = result.throttled || class.IsThrottled
 			e.failureCount++
 			if cause := context.Cause(b.ctx); cause != nil {
 				err = cause
