@@ -14,7 +14,7 @@ import (
 	"github.com/sluice/sluice/stream/operator"
 )
 
-// The headers that [DeadLetter] appends, unless they would make the record too large.
+// The headers that [DeadLetter] sets, unless they would make the record too large.
 const (
 	DeadLetterReason = "DeadLetterReason" // the stage and its error, truncated to 1,000 characters
 	DeadLetterSource = "DeadLetterSource" // where the record came from, as topic/partition/offset
@@ -51,13 +51,17 @@ func (p *producer) sendDeadLetter(ctx context.Context, topic string, original *k
 	if original.Topic == topic {
 		return errors.New("the record came from the dead-letter topic, so it stays there")
 	}
-	outgoing := kgo.Record{Topic: topic, Key: original.Key, Value: original.Value, Headers: append(slices.Clip(original.Headers),
+	// A dead letter that was replayed has the headers of its last failure.
+	headers := slices.DeleteFunc(slices.Clone(original.Headers), func(header kgo.RecordHeader) bool {
+		return header.Key == DeadLetterReason || header.Key == DeadLetterSource
+	})
+	outgoing := kgo.Record{Topic: topic, Key: original.Key, Value: original.Value, Headers: append(headers,
 		kgo.RecordHeader{Key: DeadLetterReason, Value: fmt.Appendf(nil, "%.*s", maxReasonLength, reason)},
 		kgo.RecordHeader{Key: DeadLetterSource, Value: fmt.Appendf(nil, "%s/%d/%d", original.Topic, original.Partition, original.Offset)},
 	)}
 	err := p.send(ctx, outgoing)
 	if isAnyOf(err, recordErrors) {
-		outgoing.Headers = original.Headers
+		outgoing.Headers = headers
 		err = p.send(ctx, outgoing)
 	}
 	return err

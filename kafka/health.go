@@ -1,29 +1,21 @@
 package kafka
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/time/rate"
 
 	"github.com/sluice/sluice/stream/operator"
 )
 
-const (
-	// monitorInterval is the time between two checks of the brokers, which also refresh the backlog.
-	monitorInterval = 5 * time.Second
-	// minLogInterval is the minimum time between two log records about one subject.
-	minLogInterval = 10 * time.Second
-	// latestOffset asks a ListOffsets request for the end of a partition.
-	latestOffset = -1
-)
+const minLogInterval = 10 * time.Second
 
 // What can fail, apart from the fetches of each partition.
 const (
@@ -33,16 +25,6 @@ const (
 )
 
 func (id partitionID) getFetchSubject() string { return "fetching partition " + id.String() }
-
-// configurationErrors are those with which a broker rejects a consumer's settings or identity. A retry cannot succeed.
-var configurationErrors = []error{
-	kerr.UnknownTopicOrPartition, kerr.InvalidTopicException, kerr.TopicAuthorizationFailed, kerr.GroupAuthorizationFailed,
-	kerr.SaslAuthenticationFailed, kerr.UnsupportedSaslMechanism, kerr.InvalidSessionTimeout, kerr.InconsistentGroupProtocol,
-}
-
-func isAnyOf(err error, targets []error) bool {
-	return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
-}
 
 // health holds the last error of each subject that is failing.
 type health struct {
@@ -78,12 +60,12 @@ func (h *health) record(subject string, err error) {
 
 func (h *health) clear(subject string) { h.record(subject, nil) }
 
-func (s *source) checkHealth() error {
-	errs := []error{s.ledger.checkCommitProgress(s.stuckAfter)}
-	s.health.mu.Lock()
-	defer s.health.mu.Unlock()
-	for _, subject := range slices.Sorted(maps.Keys(s.health.failures)) {
-		errs = append(errs, s.health.failures[subject].err)
+func (h *health) check() error {
+	var errs []error
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, subject := range slices.Sorted(maps.Keys(h.failures)) {
+		errs = append(errs, h.failures[subject].err)
 	}
 	return errors.Join(errs...)
 }
@@ -97,102 +79,35 @@ func (s *source) recordResult(subject string, err error) {
 }
 
 func (s *source) recordFetch(id partitionID, err error) {
-	if _, ok := errors.AsType[*kgo.ErrDataLoss](err); ok {
-		s.stage.GetLogger().Error("the brokers have lost records, and fetching continues", "error", err.Error())
-	} else if _, ok := errors.AsType[*kgo.ErrGroupSession](err); ok {
+	if _, ok := errors.AsType[*kgo.ErrGroupSession](err); ok {
 		s.recordResult(subjectGroup, err)
 	} else if id.topic == "" || id.number < 0 {
-		s.recordResult(subjectBrokers, err)
+		s.health.record(subjectBrokers, err)
 	} else {
 		s.health.record(id.getFetchSubject(), err)
 	}
 }
 
-func (s *source) recordCommit(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, response *kmsg.OffsetCommitResponse, err error) {
-	if err == nil {
-		for _, topic := range response.Topics {
-			for _, partition := range topic.Partitions {
-				if partition.ErrorCode != 0 {
-					err = kerr.ErrorForCode(partition.ErrorCode)
-				}
-			}
-		}
-	}
-	if !isAnyOf(err, []error{context.Canceled, kerr.RebalanceInProgress}) { // both are normal in a rebalance
-		s.health.record(subjectCommit, err)
+// reportExpiry reports offsets that were deleted, by retention or by an administrator, before they were fetched.
+func (s *source) reportExpiry(id partitionID, lostCount int64) {
+	if lostCount > 0 {
+		s.reportLoss("records were deleted before they were consumed", fmt.Errorf("partition %s has lost %d unread offsets", id, lostCount))
 	}
 }
 
-// monitorBrokers checks the brokers until a drain starts. The client retries a failed fetch silently and without limit, so
-// nothing else would show that a broker is gone.
-func (s *source) monitorBrokers(client *kgo.Client) {
-	draining, _ := s.stage.GetContexts()
-	for isFirst := true; ; isFirst = false {
-		ctx, cancel := context.WithTimeout(draining, requestTimeout)
-		var err error
-		if ids := s.ledger.listPartitions(); !isFirst && len(ids) > 0 {
-			err = s.refreshBacklog(ctx, client, ids)
-		} else if client.OptValue(kgo.ConsumeRegex).(bool) {
-			err = client.Ping(ctx)
-		} else if err = checkTopics(ctx, client, s.topics...); isFirst && isAnyOf(err, configurationErrors) {
-			s.stage.DrainWithError(fmt.Errorf("kafka: %w", err)) // although another topic may have been assigned already
-		}
-		if cancel(); draining.Err() != nil {
-			return
-		}
-		s.recordResult(subjectBrokers, err)
-		select {
-		case <-time.After(monitorInterval):
-		case <-draining.Done():
-			return
-		}
-	}
+func (s *source) reportLoss(message string, err error) {
+	s.stage.GetLogger().Error(message, "error", err.Error())
 }
 
-// refreshBacklog asks the leader of each partition for its end.
-func (s *source) refreshBacklog(ctx context.Context, client *kgo.Client, ids []partitionID) error {
-	request, topicIndexes := kmsg.NewPtrListOffsetsRequest(), map[string]int{}
-	for _, id := range ids {
-		if _, ok := topicIndexes[id.topic]; !ok {
-			topicIndexes[id.topic], request.Topics = len(request.Topics), append(request.Topics, kmsg.ListOffsetsRequestTopic{Topic: id.topic})
-		}
-		partition := kmsg.NewListOffsetsRequestTopicPartition()
-		partition.Partition, partition.Timestamp = id.number, latestOffset
-		topic := &request.Topics[topicIndexes[id.topic]]
-		topic.Partitions = append(topic.Partitions, partition)
-	}
-	response, err := request.RequestWith(ctx, client)
-	if err != nil {
-		return err
-	}
-	s.ledger.setStartOffsets(client.CommittedOffsets())
-	for _, topic := range response.Topics {
-		for _, partition := range topic.Partitions {
-			if id := (partitionID{topic.Topic, partition.Partition}); partition.ErrorCode != 0 {
-				err = fmt.Errorf("partition %s: %w", id, kerr.ErrorForCode(partition.ErrorCode))
-			} else if s.ledger.setEndOffset(id, partition.Offset) {
-				s.health.clear(id.getFetchSubject()) // the client does not report a successful fetch that has no records
-			}
-		}
-	}
-	return err
+// clientLogger passes the client's warnings and errors to the pipeline's log, each message at most once in minLogInterval.
+type clientLogger struct {
+	logger   *slog.Logger
+	limiters sync.Map // holds a *rate.Sometimes for each message
 }
 
-// checkTopics returns an error unless every topic exists and may be used.
-func checkTopics(ctx context.Context, client *kgo.Client, topics ...string) error {
-	request := kmsg.NewPtrMetadataRequest()
-	request.AllowAutoTopicCreation = client.OptValue(kgo.AllowAutoTopicCreation).(bool)
-	for _, topic := range topics {
-		request.Topics = append(request.Topics, kmsg.MetadataRequestTopic{Topic: &topic})
-	}
-	response, err := request.RequestWith(ctx, client)
-	if err != nil {
-		return err
-	}
-	for _, topic := range response.Topics {
-		if topic.ErrorCode != 0 && topic.Topic != nil {
-			return fmt.Errorf("topic %q: %w", *topic.Topic, kerr.ErrorForCode(topic.ErrorCode))
-		}
-	}
-	return nil
+func (*clientLogger) Level() kgo.LogLevel { return kgo.LogLevelWarn }
+
+func (l *clientLogger) Log(_ kgo.LogLevel, message string, attrs ...any) {
+	limiter, _ := l.limiters.LoadOrStore(message, &rate.Sometimes{Interval: minLogInterval})
+	limiter.(*rate.Sometimes).Do(func() { l.logger.Warn("the Kafka client reports: "+message, attrs...) })
 }

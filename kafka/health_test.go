@@ -4,6 +4,7 @@ package kafka_test
 
 import (
 	"context"
+	"log/slog"
 	"testing"
 	"time"
 
@@ -25,6 +26,8 @@ func TestALostBrokerIsUnhealthyUntilItReturns(t *testing.T) {
 		member.setDisconnected(true)
 		time.Sleep(20 * time.Second)
 		c.True(member.hasTrouble("checking the brokers"))
+		c.Equal(member.getCounter("backlog_visible"), int64(-1)) // unknown
+		c.True(member.hasLogged(slog.LevelWarn, "the Kafka client reports: unable to open connection"))
 
 		c.put(0, "a")
 		member.setDisconnected(false)
@@ -55,15 +58,16 @@ func TestARejectedRequestIsUnhealthy(t *testing.T) {
 
 func TestAFailedFetchOfAnIdlePartitionDoesNotStayUnhealthy(t *testing.T) {
 	runWithCluster(t, 1, func(c *cluster) {
-		c.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Topic: inputTopic, Err: kerr.TopicAuthorizationFailed})
 		member := c.startHandler(consumerConfig{}, 1, new(recordLog).add)
+		time.Sleep(time.Second)
+		c.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Topic: inputTopic, Err: kerr.TopicAuthorizationFailed})
 		c.waitUntil("the source is unhealthy", func() bool { return member.hasTrouble("fetching") })
 		time.Sleep(10 * time.Second)
 		c.Equal(member.getSource().Trouble, "")
 	})
 }
 
-func TestAHungCallbackIsUnhealthyButALongQueueIsNot(t *testing.T) {
+func TestAHungCallbackIsCountedAsStuckButALongQueueIsNot(t *testing.T) {
 	runWithCluster(t, 2, func(c *cluster) {
 		c.put(0, make([]string, 100)...)
 		c.put(1, make([]string, 100)...)
@@ -77,15 +81,17 @@ func TestAHungCallbackIsUnhealthyButALongQueueIsNot(t *testing.T) {
 		})
 		for range 110 {
 			time.Sleep(time.Second)
-			c.Equal(member.getSource().Trouble, "")
+			c.Equal(member.getCounter("stuck_partitions"), int64(0))
 		}
 		c.put(1, "hung", "other")
-		time.Sleep(12 * time.Second)
-		c.True(member.hasTrouble("orders/1 has been stuck at offset 100"))
+		time.Sleep(14 * time.Second)
+		c.Equal(member.getCounter("stuck_partitions"), int64(1))
+		c.True(member.hasLogged(slog.LevelWarn, "partition=orders/1 offset=100"))
+		c.Equal(member.getSource().Trouble, "")
 	})
 }
 
-func TestRunEndsAlthoughNoBrokerAnswers(t *testing.T) {
+func TestRunReportsTheOffsetsThatItCouldNotCommit(t *testing.T) {
 	runWithCluster(t, 1, func(c *cluster) {
 		var done recordLog
 		member := c.startHandler(consumerConfig{}, 1, done.add)
@@ -93,7 +99,20 @@ func TestRunEndsAlthoughNoBrokerAnswers(t *testing.T) {
 		c.waitUntil("the record is done", func() bool { return done.count() == 1 })
 		member.setDisconnected(true)
 		start := time.Now()
-		c.NoErr(member.stop())
-		c.True(time.Since(start) < 15*time.Second)
+		c.True(containsError(member.stop(), "cannot commit orders/0 at 1"))
+		c.True(time.Since(start) >= 25*time.Second && time.Since(start) < 30*time.Second) // the drain timeout
+	})
+}
+
+func TestTheBacklogIncludesWhatIsQueuedBehindAFailingRecord(t *testing.T) {
+	runWithCluster(t, 1, func(c *cluster) {
+		c.put(0, buildKeys(2201, 1)...)
+		member := c.startHandler(consumerConfig{}, 4, func(context.Context, *kgo.Record) error { return errFailed })
+		time.Sleep(2 * time.Minute)
+		c.Equal(member.getCounter("backlog_visible"), int64(2201))
+		for _, stage := range member.Snapshot().Stages {
+			c.Equal(stage.Trouble, "")
+		}
+		c.True(member.Snapshot().Stages[1].Failed > 0)
 	})
 }

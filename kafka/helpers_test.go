@@ -99,6 +99,7 @@ func buildKeys(count, distinctCount int) (keys []string) {
 // read returns the records of a topic, each partition in order.
 func (c *cluster) read(topic string) (records []*kgo.Record) {
 	client := c.newClient(kgo.ConsumeTopics(topic))
+	defer client.Close()
 	for {
 		ctx, cancel := context.WithTimeout(c.t.Context(), 2*time.Second)
 		polled := client.PollFetches(ctx).Records()
@@ -119,7 +120,7 @@ func (c *cluster) getCommit(partition int32) int64 {
 
 func (c *cluster) waitUntil(description string, condition func() bool) {
 	c.t.Helper()
-	for deadline := time.Now().Add(time.Hour); !condition(); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(5 * time.Minute); !condition(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			c.t.Fatalf("timed out waiting until %s; the group is %+v", description, c.GroupInfo(group))
 		}
@@ -136,6 +137,7 @@ type consumer struct {
 	*stream.Pipeline
 	// stop drains the pipeline and returns the result of Run.
 	stop func() error
+	log  lockedBuffer
 
 	mu             sync.Mutex
 	isDisconnected bool
@@ -148,7 +150,8 @@ type consumerConfig struct {
 }
 
 func (c *cluster) start(config consumerConfig, build func(stream.Stream[*kgo.Record])) *consumer {
-	member := &consumer{Pipeline: stream.New(append(config.pipelineOptions, discardLogger)...)}
+	member := new(consumer)
+	member.Pipeline = stream.New(append(slices.Clip(config.pipelineOptions), stream.Logger(slog.New(slog.NewTextHandler(&member.log, nil))))...)
 	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
 		connection, err := c.network.DialContext(ctx, network, address)
 		if err != nil {
@@ -193,6 +196,35 @@ func (m *consumer) getSource() stream.StageSnapshot { return m.Snapshot().Stages
 
 func (m *consumer) hasTrouble(text string) bool { return strings.Contains(m.getSource().Trouble, text) }
 
+// getCounter returns a counter of the source, or -1 if it is absent.
+func (m *consumer) getCounter(name string) int64 {
+	if value, ok := m.getSource().Counters[name]; ok {
+		return value
+	}
+	return -1
+}
+
+func (m *consumer) hasLogged(level slog.Level, text string) bool {
+	m.log.mu.Lock()
+	defer m.log.mu.Unlock()
+	return slices.ContainsFunc(m.log.lines, func(line string) bool {
+		return strings.Contains(line, "level="+level.String()) && strings.Contains(line, text)
+	})
+}
+
+// lockedBuffer collects the lines of a log.
+type lockedBuffer struct {
+	mu    sync.Mutex
+	lines []string
+}
+
+func (b *lockedBuffer) Write(line []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.lines = append(b.lines, string(line))
+	return len(line), nil
+}
+
 // recordLog collects the records that a callback has seen.
 type recordLog struct {
 	mu      sync.Mutex
@@ -212,7 +244,19 @@ func (l *recordLog) list() []*kgo.Record {
 	return slices.Clone(l.records)
 }
 
-func (l *recordLog) count() int { return len(l.list()) }
+func (l *recordLog) count() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.records)
+}
+
+func (l *recordLog) listValues() (values []string) {
+	for _, r := range l.list() {
+		values = append(values, string(r.Value))
+	}
+	slices.Sort(values)
+	return values
+}
 
 func (l *recordLog) listOffsets(key string) (offsets []int64) {
 	for _, r := range l.list() {

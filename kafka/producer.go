@@ -4,28 +4,33 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"golang.org/x/sync/semaphore"
 
+	"github.com/sluice/sluice/internal/weakmap"
 	"github.com/sluice/sluice/stream/operator"
 )
 
 // maxConfirmationDelay is how long a producer may go without any confirmation, while it waits for one, and still be healthy.
 const maxConfirmationDelay = 30 * time.Second
 
-// recordErrors are those that a record itself causes. A broker returns them for the record's whole batch.
+// recordErrors are those that a record itself can cause. A broker returns them for the record's whole batch, and the client
+// then fails every record that it has buffered for that partition.
 var recordErrors = []error{kerr.MessageTooLarge, kerr.RecordListTooLarge, kerr.InvalidRecord, kerr.InvalidTimestamp}
+
+var errRequeued = errors.New("the record's batch was rejected")
+
+// sendWindows holds a *sendWindow for each topic of a client. Stages that share a client also share its batches.
+var sendWindows weakmap.Map[kgo.Client, *sync.Map]
 
 // producer sends single records through a client, and fails a record only for its own fault or the brokers'.
 type producer struct {
-	client *kgo.Client
-	// sends has one permit for each send in progress. A record that must be sent alone takes them all.
-	sends *semaphore.Weighted
+	client        *kgo.Client
+	windows       *sync.Map
+	getBatchLimit func(topic string) int32
 
 	mu           sync.Mutex
 	pendingCount int
@@ -46,11 +51,14 @@ func newProducer(stage *operator.Stage, client *kgo.Client, topic string) (*prod
 	case client.OptValue(kgo.DefaultProduceTopicAlways) == true && topic != "" && client.OptValue(kgo.DefaultProduceTopic) != topic:
 		return nil, fmt.Errorf("client has DefaultProduceTopicAlways, so no record would reach topic %q: remove that option", topic)
 	}
-	p := &producer{client: client, sends: semaphore.NewWeighted(math.MaxInt32)}
+	p := &producer{
+		client: client, windows: sendWindows.GetOrCreate(client, func() *sync.Map { return new(sync.Map) }),
+		getBatchLimit: client.OptValue(kgo.ProducerBatchMaxBytesFn).(func(string) int32),
+	}
 	stage.AddHealthCheck(p.checkHealth)
 	if topic != "" {
 		stage.RunService(func(ctx context.Context, settled <-chan struct{}) {
-			ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+			ctx, cancel := context.WithCancel(ctx)
 			defer cancel()
 			go func() {
 				select {
@@ -67,37 +75,64 @@ func newProducer(stage *operator.Stage, client *kgo.Client, topic string) (*prod
 	return p, nil
 }
 
-// send returns nil when the brokers have confirmed a copy of value. Only an error in recordErrors is the record's own.
+// send returns nil when the brokers have confirmed a copy of value. An error in recordErrors is the record's own.
 func (p *producer) send(ctx context.Context, value kgo.Record) error {
-	for {
-		err := p.sendWithPermits(ctx, value, 1)
-		if isAnyOf(err, recordErrors) {
-			err = p.sendWithPermits(ctx, value, math.MaxInt32)
-		}
-		// When the context of one record ends, the client fails all the records that it has buffered for that partition.
-		if ctx.Err() != nil || !isAnyOf(err, []error{context.Canceled, context.DeadlineExceeded}) || p.client.Context().Err() != nil {
-			return err
-		}
+	if value.Topic == "" || p.client.OptValue(kgo.DefaultProduceTopicAlways) == true {
+		value.Topic = p.client.OptValue(kgo.DefaultProduceTopic).(string)
 	}
+	window, ok := p.windows.Load(value.Topic)
+	if !ok {
+		window, _ = p.windows.LoadOrStore(value.Topic, new(sendWindow))
+	}
+	size, batchLimit := getRecordSize(&value), int(p.getBatchLimit(value.Topic))
+	err := error(kerr.MessageTooLarge)
+	if size <= batchLimit {
+		err = p.sendUntilAttributed(ctx, value, window.(*sendWindow))
+	}
+	if errors.Is(err, kerr.MessageTooLarge) {
+		return fmt.Errorf("the record has %d bytes, and must fit both the client's kgo.ProducerBatchMaxBytes of %d and the topic's max.message.bytes: %w",
+			size, batchLimit, err)
+	}
+	return err
 }
 
-func (p *producer) sendWithPermits(ctx context.Context, value kgo.Record, permitCount int64) error {
-	if err := p.sends.Acquire(ctx, permitCount); err != nil {
-		return err
-	}
-	p.addPending(+1)
-	result := make(chan error, 1)
-	go func() { // the client cannot cancel a record that it has sent
-		defer p.sends.Release(permitCount)
-		defer p.addPending(-1)
-		value.Context = nil
-		result <- p.client.ProduceSync(ctx, &value).FirstErr()
-	}()
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
+// sendUntilAttributed sends value again for as long as its failure may be that of another record.
+func (p *producer) sendUntilAttributed(ctx context.Context, value kgo.Record, window *sendWindow) error {
+	send := window.enqueue(getRecordSize(&value) + encodingOverhead)
+	for purgeCount := 0; ; {
+		if err := window.waitForAdmission(ctx, send); err != nil {
+			return err
+		}
+		generation, outgoing, result := window.generation.Load(), value, make(chan error, 1)
+		p.addPending(+1)
+		p.client.Produce(ctx, &outgoing, func(_ *kgo.Record, err error) {
+			p.addPending(-1)
+			if isRequeued := window.finish(send, isAnyOf(err, recordErrors)); isRequeued {
+				err = errRequeued
+			}
+			result <- err
+		})
+		var err error
+		select {
+		case err = <-result:
+		case <-ctx.Done(): // the client cannot cancel a record that it has sent
+			window.cancel(send)
+			return ctx.Err()
+		}
+		switch {
+		case errors.Is(err, errRequeued):
+			continue
+		case err == nil || ctx.Err() != nil || p.client.Context().Err() != nil:
+			return err
+		case generation%2 == 1 || generation != window.generation.Load(): // a purge fails the buffered records
+			_ = requestBackoff.Sleep(ctx, 1)
+		case errors.Is(err, kerr.UnknownTopicID) && purgeCount == 0: // the client keeps the id of a deleted topic until a purge
+			purgeCount++
+			window.purgeOnce(generation, func() { p.client.PurgeTopicsFromProducing(value.Topic) })
+		case !isAnyOf(err, []error{context.Canceled, context.DeadlineExceeded}): // one record's context fails its whole partition
+			return err
+		}
+		send = window.enqueue(send.size)
 	}
 }
 

@@ -6,9 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-
-	"github.com/sluice/sluice/stream/broker"
 )
 
 // ErrRevoked is the cause with which a callback's context ends when its record's partition has moved to another consumer.
@@ -17,7 +16,7 @@ var ErrRevoked = errors.New("kafka: the partition is no longer assigned to this 
 // The client calls assign, revoke and abandon one at a time, and never between a poll and the delivery of its records.
 
 func (s *source) assign(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
-	s.ledger.addPartitions(partitions)
+	s.tracker.addPartitions(partitions)
 	s.wasAssigned.Store(true)
 	s.health.clear(subjectGroup)
 	s.health.clear(subjectCommit)
@@ -25,12 +24,14 @@ func (s *source) assign(_ context.Context, _ *kgo.Client, partitions map[string]
 
 // revoke lets the started records of the partitions finish, up to a deadline, and commits before it gives the partitions up.
 func (s *source) revoke(ctx context.Context, client *kgo.Client, partitions map[string][]int32) {
-	records, settled := s.ledger.startRevocation(partitions)
+	s.assignmentMu.Lock()
+	records, settled := s.tracker.startRevocation(partitions)
+	s.assignmentMu.Unlock()
 	if len(records) > 0 {
 		for _, r := range slices.Backward(records) { // last first, so that none starts in place of an earlier one of its key
 			r.Withdraw()
 		}
-		s.setFlow(broker.Flow{IsIdle: true})
+		s.runtime.Notify() // so that the open batches are flushed
 		_, halted := s.stage.GetContexts()
 		rebalanceTimeout := client.OptValue(kgo.RebalanceTimeout).(time.Duration)
 		waitCtx, cancel := context.WithTimeout(halted, min(s.runtime.GetDrainTimeout(), rebalanceTimeout/2))
@@ -42,14 +43,18 @@ func (s *source) revoke(ctx context.Context, client *kgo.Client, partitions map[
 	}
 	commitCtx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	s.commit(commitCtx, client)
+	// With the consumer protocol of Kafka 4, the member's epoch is stale until the next heartbeat returns.
+	err := s.commitWithRetries(commitCtx, client, func(err error) bool { return errors.Is(err, kerr.StaleMemberEpoch) })
+	if err != nil {
+		s.stage.GetLogger().Warn("offsets were not committed before a rebalance", "error", err.Error())
+	}
 	s.abandon(ctx, client, partitions)
 }
 
 // abandon cancels all work on the partitions. Nothing that completes later is committed.
 func (s *source) abandon(_ context.Context, client *kgo.Client, partitions map[string][]int32) {
 	s.assignmentMu.Lock()
-	records := s.ledger.removePartitions(partitions)
+	records := s.tracker.removePartitions(partitions)
 	client.ResumeFetchPartitions(partitions) // a pause would outlast the assignment
 	s.assignmentMu.Unlock()
 	for _, r := range slices.Backward(records) {

@@ -9,7 +9,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/sluice/sluice/kafka"
 	"github.com/sluice/sluice/stages"
@@ -109,5 +112,36 @@ func TestAPausedPartitionIsFetchedWhenItIsAssignedAgain(t *testing.T) {
 		isFixed.Store(true)
 		c.waitForCommit(0, 1000)
 		c.waitForCommit(1, 1000)
+	})
+}
+
+func TestADrainCommitsWhileTheGroupWaitsForACrashedMember(t *testing.T) {
+	runWithCluster(t, 2, func(c *cluster) {
+		config := consumerConfig{clientOptions: []kgo.Opt{kgo.SessionTimeout(45 * time.Second)}}
+		var done recordLog
+		member, crashed := c.startHandler(config, 1, done.add), c.startHandler(config, 1, done.add)
+		time.Sleep(20 * time.Second)
+		crashed.setDisconnected(true)
+		c.startHandler(config, 1, done.add) // starts a rebalance
+		time.Sleep(5 * time.Second)
+		c.put(0, buildKeys(2000, 10)...)
+		c.put(1, buildKeys(2000, 10)...)
+		c.waitUntil("one partition is done", func() bool { return done.count() == 2000 })
+		c.NoErr(member.stop())
+		c.Equal(c.GroupInfo(group).State, "PreparingRebalance")
+		c.Equal(c.getCommit(0)+c.getCommit(1), int64(2000))
+	})
+}
+
+func TestADrainRetriesACommitThatARebalanceRejects(t *testing.T) {
+	runWithCluster(t, 1, func(c *cluster) {
+		fault := c.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.RebalanceInProgress, Count: -1})
+		var done recordLog
+		member := c.startHandler(consumerConfig{}, 1, done.add)
+		c.put(0, "a")
+		c.waitUntil("the record is done", func() bool { return done.count() == 1 })
+		time.AfterFunc(15*time.Second, fault.Remove)
+		c.NoErr(member.stop())
+		c.Equal(c.getCommit(0), int64(1))
 	})
 }

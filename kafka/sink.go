@@ -5,22 +5,37 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
+	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
 )
 
-// defaultSinkWorkers is the number of records that a sink sends at once. Each worker waits for one confirmation.
-const defaultSinkWorkers = 1000
+const (
+	// defaultSinkWorkers is the number of records that a sink sends at once. Each worker waits for one confirmation.
+	defaultSinkWorkers = 1000
+	// firstConfirmationTimeout is how long a record may be denied, before any has been confirmed, until Run ends.
+	firstConfirmationTimeout = 30 * time.Second
+	subjectSend              = "sending records"
+)
+
+// accessErrors say that no record can be sent to a topic until an administrator acts.
+var accessErrors = []error{
+	kerr.TopicAuthorizationFailed, kerr.ClusterAuthorizationFailed, kerr.SaslAuthenticationFailed,
+	kerr.UnknownTopicOrPartition, kerr.UnknownTopicID,
+}
 
 // Sink ends a stream in a topic. An item is done only when the brokers have confirmed its record. If topic is empty, each
 // record names its own. The sink sends a copy, so a record from a [Source] can be passed on as it is. It does not close client.
 //
 // The records with one key are sent one at a time, in the order in which they reach the sink, and once one part of an input has
 // failed, no later part with a key is sent. A record that the brokers reject fails with a permanent error. The client retries
-// other errors, by default without limit. A topic that is missing at the start ends Run. Interceptors wrap each send.
+// other errors, by default without limit. A topic that is missing or denied at the start ends Run. If that happens later, the
+// records wait, and spend no attempt. Interceptors wrap each send.
 func Sink(in stream.Stream[*kgo.Record], client *kgo.Client, topic string, opts ...stream.Option) {
 	in, opts = addKeyOrder(in, opts)
 	stage, input := operator.NewStage(in, operator.Spec{
@@ -29,32 +44,56 @@ func Sink(in stream.Stream[*kgo.Record], client *kgo.Client, topic string, opts 
 	stage.Describe("topic", topic)
 	producer, err := newProducer(stage, client, topic)
 	stage.AddBuildErrors(err)
-
-	send := func(ctx context.Context, value *kgo.Record) error {
-		if value == nil {
-			return stream.Permanent(errors.New("kafka: the record is nil"))
-		}
-		if value.Key != nil && operator.GetCall(ctx).HasFailedPart() {
-			return operator.ErrSkipped
-		}
-		outgoing := kgo.Record{
-			Topic: cmp.Or(topic, value.Topic), Partition: value.Partition,
-			Key: value.Key, Value: value.Value, Headers: value.Headers, Timestamp: value.Timestamp,
-		}
-		err := producer.send(ctx, outgoing)
-		if err == nil {
-			return nil
-		}
-		if err = fmt.Errorf("kafka: sending to topic %q: %w", outgoing.Topic, err); isAnyOf(err, recordErrors) {
-			return stream.Permanent(err)
-		}
-		return err
-	}
+	s := &sink{stage: stage, producer: producer, topic: topic, health: health{stage: stage}}
+	stage.AddHealthCheck(s.health.check)
+	send := s.send
 	operator.RunWorkers(stage, input, func(input *operator.Input[*kgo.Record]) {
 		for item := input.Next(); item != nil; item = input.Next() {
 			operator.Consume(stage, item, send)
 		}
 	})
+}
+
+type sink struct {
+	stage        *operator.Stage
+	producer     *producer
+	topic        string
+	health       health
+	wasConfirmed atomic.Bool
+}
+
+func (s *sink) send(ctx context.Context, value *kgo.Record) error {
+	if value == nil {
+		return stream.Permanent(errors.New("kafka: the record is nil"))
+	}
+	if value.Key != nil && operator.GetCall(ctx).HasFailedPart() {
+		return operator.ErrSkipped
+	}
+	outgoing := kgo.Record{
+		Topic: cmp.Or(s.topic, value.Topic), Partition: value.Partition,
+		Key: value.Key, Value: value.Value, Headers: value.Headers, Timestamp: value.Timestamp,
+	}
+	for startedAt, failureCount := time.Now(), 1; ; failureCount++ {
+		err := s.producer.send(ctx, outgoing)
+		if err == nil {
+			s.wasConfirmed.Store(true)
+			s.health.clear(subjectSend)
+			return nil
+		}
+		if err = fmt.Errorf("kafka: sending to topic %q: %w", outgoing.Topic, err); isAnyOf(err, recordErrors) {
+			return stream.Permanent(err)
+		}
+		if value.Topic != "" && s.topic == "" || !isAnyOf(err, accessErrors) { // a record that names its topic may have named a wrong one
+			return err
+		}
+		s.health.record(subjectSend, err)
+		if !s.wasConfirmed.Load() && time.Since(startedAt) >= firstConfirmationTimeout {
+			s.stage.DrainWithError(err)
+		}
+		if s.stage.IsDraining() || requestBackoff.Sleep(ctx, failureCount) != nil {
+			return fmt.Errorf("%w: %w", stream.ErrReleased, err)
+		}
+	}
 }
 
 // addKeyOrder adds the stage that lets one record of each key through at a time. It returns the options that it does not take.

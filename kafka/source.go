@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/sluice/sluice/internal/argument"
 	"github.com/sluice/sluice/stream"
@@ -22,14 +24,8 @@ import (
 	"github.com/sluice/sluice/stream/operator"
 )
 
-const (
-	// maxPollRecords is the largest number of records that one poll takes from the client's buffer.
-	maxPollRecords = 500
-	// tickInterval is the time between two updates of the offsets to commit and of the paused partitions.
-	tickInterval = 100 * time.Millisecond
-	// requestTimeout limits each request that the source makes itself, with the client's retries.
-	requestTimeout = 10 * time.Second
-)
+// requestTimeout limits each request that the source makes itself, with the client's retries.
+const requestTimeout = 10 * time.Second
 
 var (
 	maxInFlightSetting = operator.NewSetting("kafka.MaxInFlight", func(count int) error { return argument.RequirePositive("count", count) })
@@ -37,14 +33,16 @@ var (
 	stuckAfterSetting  = operator.NewSetting("kafka.StuckAfter", func(d time.Duration) error { return argument.RequirePositive("d", d) })
 )
 
-// MaxInFlight limits the unfinished records that a [Source] has in memory. The default is 10,000. A single partition may use half.
+// MaxInFlight limits the unfinished records that a [Source] has passed to the pipeline. The default is 10,000. Half of it is
+// reserved for the partitions in equal shares, so one with a blocked key cannot stop another.
 func MaxInFlight(count int) stream.Option { return maxInFlightSetting.NewOption(count) }
 
-// MaxBytes stops a [Source] from polling while its unfinished records have this size in total. The default is 128 MiB.
+// MaxBytes limits the size of the unfinished records that a [Source] has fetched. The default is 128 MiB. The partitions share it
+// as they share [MaxInFlight].
 func MaxBytes(size int) stream.Option { return maxBytesSetting.NewOption(size) }
 
 // StuckAfter sets how long a record may delay its partition's commit, while it is retried or later records are done, before
-// the [Source] is unhealthy. The default is one minute. Set it above the duration of your longest job.
+// the [Source] logs it and counts it in stuck_partitions. The default is one minute. Set it above the duration of your longest job.
 func StuckAfter(d time.Duration) stream.Option { return stuckAfterSetting.NewOption(d) }
 
 // Source emits the records of topics, as a member of the consumer group. It creates a client from clientOptions, which name
@@ -61,26 +59,17 @@ func Source(p *stream.Pipeline, group string, topics []string, clientOptions []k
 	})
 	stage := runtime.GetStage()
 	s := &source{
-		runtime: runtime, stage: stage, topics: slices.Clone(topics), health: health{stage: stage},
-		stuckAfter: stuckAfterSetting.Get(stage, time.Minute),
+		runtime: runtime, stage: stage, group: group, topics: slices.Clone(topics), health: health{stage: stage},
+		stuckAfter: stuckAfterSetting.Get(stage, time.Minute), commitPermit: semaphore.NewWeighted(1), assigned: make(chan struct{}, 1),
+		tracker: newTracker(usage{maxInFlightSetting.Get(stage, 10_000), maxBytesSetting.Get(stage, 128<<20)}, runtime.Notify),
 	}
-	s.ledger = newLedger(usage{maxInFlightSetting.Get(stage, 10_000), maxBytesSetting.Get(stage, 128<<20)}, runtime.Notify)
+	runtime.SetPartitioned(s.listBacklog)
 	stage.AddBuildErrors(validateSource(group, topics, clientOptions))
 	stage.Describe("group", group)
 	stage.Describe("topics", strings.Join(topics, ", "))
-	stage.AddHealthCheck(s.checkHealth)
-	stage.OnSnapshot(func(snapshot *stream.StageSnapshot) { snapshot.Counters = s.ledger.getCounters() })
-
-	clientOptions = slices.Concat([]kgo.Opt{
-		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
-		kgo.AutoCommitInterval(time.Second),
-		kgo.FetchMaxWait(500 * time.Millisecond), // a resumed partition waits for the fetch in progress
-		kgo.FetchMaxBytes(16 << 20),
-	}, clientOptions, []kgo.Opt{
-		kgo.ConsumerGroup(group), kgo.ConsumeTopics(s.topics...),
-		kgo.AutoCommitMarks(), kgo.AutoCommitCallback(s.recordCommit),
-		kgo.BlockRebalanceOnPoll(), kgo.OnPartitionsAssigned(s.assign), kgo.OnPartitionsRevoked(s.revoke), kgo.OnPartitionsLost(s.abandon),
-	})
+	stage.AddHealthCheck(s.health.check)
+	stage.OnSnapshot(func(snapshot *stream.StageSnapshot) { snapshot.Counters = s.tracker.getCounters() })
+	clientOptions = slices.Clone(clientOptions)
 	stage.RunService(func(ctx context.Context, settled <-chan struct{}) { s.run(ctx, settled, clientOptions) })
 	return output
 }
@@ -105,21 +94,29 @@ func validateSource(group string, topics []string, clientOptions []kgo.Opt) erro
 type source struct {
 	runtime    *broker.Source[*kgo.Record]
 	stage      *operator.Stage
+	group      string
 	topics     []string
 	stuckAfter time.Duration
-	ledger     *ledger
+	tracker    *tracker
 	health     health
 
-	wasAssigned atomic.Bool // the group has accepted this member at least once
+	wasAssigned atomic.Bool   // the group has accepted this member at least once
+	assigned    chan struct{} // signals that the offsets of new partitions must be listed
+	// topicStates holds a topicState for each topic name.
+	topicStates sync.Map
 
-	// assignmentMu keeps a partition from being marked or paused after its revocation. The client does not check that.
+	commitPermit *semaphore.Weighted // keeps commits in order
+	// omitsMetadata says that the brokers have rejected the size of a commit's metadata.
+	omitsMetadata atomic.Bool
+
+	// assignmentMu keeps a partition from being paused, and its records from being delivered, after its revocation.
 	assignmentMu sync.Mutex
 }
 
 func (s *source) run(ctx context.Context, settled <-chan struct{}, clientOptions []kgo.Opt) {
 	clientCtx, cancelClient := context.WithCancel(ctx)
 	defer cancelClient()
-	client, err := kgo.NewClient(append(clientOptions, kgo.WithContext(clientCtx))...)
+	client, err := s.newClient(clientCtx, clientOptions)
 	if err != nil {
 		s.stage.DrainWithError(fmt.Errorf("kafka: clientOptions: %w", err))
 		s.runtime.End()
@@ -127,96 +124,52 @@ func (s *source) run(ctx context.Context, settled <-chan struct{}, clientOptions
 	}
 	var background sync.WaitGroup
 	background.Go(func() { s.monitorBrokers(client) })
-	background.Go(func() { s.maintainPartitions(ctx, settled, client) })
-	s.poll(client)
+	background.Go(func() { s.commitUntilSettled(ctx, settled, client) })
+	newFetcher(s, client).run()
 	s.runtime.End()
 	background.Wait()
 
-	stopCtx, cancel := context.WithTimeout(ctx, requestTimeout)
+	leaveCtx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	s.commit(stopCtx, client)
-	if err := client.LeaveGroupContext(stopCtx); err != nil {
+	if err := client.LeaveGroupContext(leaveCtx); err != nil {
 		s.stage.GetLogger().Warn("the group was not left, so its partitions move after the session timeout", "error", err.Error())
 	}
 	cancelClient()
 	client.Close()
 }
 
-// poll passes records to the pipeline until a drain starts.
-func (s *source) poll(client *kgo.Client) {
-	draining, _ := s.stage.GetContexts()
-	for draining.Err() == nil {
-		demand := s.runtime.GetDemand()
-		recordCount, isAtCapacity := s.ledger.planPoll(usage{demand.Suspended, demand.SuspendedBytes})
-		idleFlow := broker.Flow{IsIdle: true, IsAtCapacity: isAtCapacity}
-		if demand.IsPaused || recordCount == 0 {
-			s.setFlow(idleFlow)
-			select {
-			case <-s.runtime.GetNotifications():
-			case <-draining.Done():
+func (s *source) newClient(ctx context.Context, clientOptions []kgo.Opt) (*kgo.Client, error) {
+	// Only a client can read an option. This one consumes nothing, and shows the user's callbacks that the source must call.
+	probe, err := kgo.NewClient(clientOptions...)
+	if err != nil {
+		return nil, err
+	}
+	onFetched, _ := probe.OptValue(kgo.OnOffsetsFetched).(func(context.Context, *kgo.Client, *kmsg.OffsetFetchResponse) error)
+	adjust, _ := probe.OptValue(kgo.AdjustFetchOffsetsFn).(adjustFunc)
+	probe.Close()
+
+	var ( // the client passes these to OnOffsetsFetched, and calls AdjustFetchOffsetsFn next
+		client         *kgo.Client
+		fetchedCommits *kmsg.OffsetFetchResponse
+	)
+	return kgo.NewClient(slices.Concat([]kgo.Opt{
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.AutoCommitInterval(time.Second),
+		kgo.FetchMaxWait(500 * time.Millisecond), // a resumed partition waits for the fetch in progress
+		kgo.FetchMaxBytes(16 << 20),
+		kgo.WithLogger(&clientLogger{logger: s.stage.GetLogger()}),
+	}, clientOptions, []kgo.Opt{
+		kgo.WithContext(ctx), kgo.ConsumerGroup(s.group), kgo.ConsumeTopics(s.topics...), kgo.DisableAutoCommit(),
+		kgo.KeepControlRecords(), // a transaction's marker is not emitted, but it moves the position
+		kgo.BlockRebalanceOnPoll(), kgo.OnPartitionsAssigned(s.assign), kgo.OnPartitionsRevoked(s.revoke), kgo.OnPartitionsLost(s.abandon),
+		kgo.OnOffsetsFetched(func(ctx context.Context, caller *kgo.Client, response *kmsg.OffsetFetchResponse) error {
+			if client, fetchedCommits = caller, response; onFetched != nil {
+				return onFetched(ctx, caller, response)
 			}
-			continue
-		}
-		fetches := client.PollRecords(nil, recordCount) //nolint:staticcheck // a nil context makes the poll return at once
-		if len(fetches) == 0 {
-			s.setFlow(idleFlow)
-			fetches = client.PollRecords(draining, recordCount)
-		}
-		if draining.Err() == nil {
-			s.deliver(fetches)
-		}
-		client.AllowRebalance() // a rebalance waits only until the ledger has the records, not until they are processed
-	}
-}
-
-// setFlow publishes flow, unless a revocation is waiting for the batches to be flushed.
-func (s *source) setFlow(flow broker.Flow) {
-	s.assignmentMu.Lock()
-	defer s.assignmentMu.Unlock()
-	flow.IsAtCapacity = flow.IsAtCapacity || s.ledger.isRevoking()
-	s.runtime.SetFlow(flow)
-}
-
-func (s *source) deliver(fetches kgo.Fetches) {
-	fetches.EachPartition(func(fetched kgo.FetchTopicPartition) {
-		id := partitionID{fetched.Topic, fetched.Partition}
-		if len(fetched.Records) > 0 {
-			s.runtime.Deliver(s.ledger.addRecords(id, fetched.Records, fetched.HighWatermark)...)
-		}
-		s.recordFetch(id, fetched.Err)
-	})
-}
-
-// maintainPartitions marks offsets for the client's periodic commit, and pauses and resumes partitions, until all is settled.
-func (s *source) maintainPartitions(ctx context.Context, settled <-chan struct{}, client *kgo.Client) {
-	ticker := time.NewTicker(tickInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case now := <-ticker.C:
-			s.assignmentMu.Lock()
-			client.MarkCommitOffsets(s.ledger.getCommitOffsets())
-			toPause, toResume := s.ledger.tick(now)
-			if len(toPause)+len(toResume) > 0 {
-				client.PauseFetchPartitions(toPause)
-				client.ResumeFetchPartitions(toResume)
-			}
-			s.assignmentMu.Unlock()
-			s.runtime.Notify()
-		case <-settled:
-			return
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-// commit commits the completed prefix of every partition, and waits for the result.
-func (s *source) commit(ctx context.Context, client *kgo.Client) {
-	s.assignmentMu.Lock()
-	client.MarkCommitOffsets(s.ledger.getCommitOffsets())
-	s.assignmentMu.Unlock()
-	if err := client.CommitMarkedOffsets(ctx); err != nil {
-		s.stage.GetLogger().Warn("offsets were not committed, so some completed records will be processed again", "error", err.Error())
-	}
+			return nil
+		}),
+		kgo.AdjustFetchOffsetsFn(func(ctx context.Context, offsets startOffsets) (startOffsets, error) {
+			return s.startPartitions(ctx, client, fetchedCommits, offsets, adjust)
+		}),
+	})...)
 }

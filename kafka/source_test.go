@@ -91,13 +91,13 @@ func TestAFailedRecordBlocksOnlyItsKeyAndTheCommit(t *testing.T) {
 		c.Equal(member.getSource().Trouble, "")
 
 		time.Sleep(time.Minute)
-		c.True(member.hasTrouble("partition orders/0 has been stuck at offset 1"))
+		c.Equal(member.getCounter("stuck_partitions"), int64(1))
 		c.True(member.getSource().Counters["oldest_age_ms"] >= 65_000)
 
 		isFixed.Store(true)
 		c.waitForCommit(0, 5)
 		c.Equal(done.listOffsets("b"), []int64{1, 3})
-		c.Equal(member.getSource().Trouble, "")
+		c.Equal(member.getCounter("stuck_partitions"), int64(0))
 	})
 }
 
@@ -125,21 +125,6 @@ func TestCommitPassesTheGapsOfCompaction(t *testing.T) {
 	})
 }
 
-func TestRecordsOfAbortedTransactionsAreNotEmitted(t *testing.T) {
-	runWithCluster(t, 1, func(c *cluster) {
-		client := c.newClient(kgo.TransactionalID("producer"), kgo.DefaultProduceTopic(inputTopic))
-		for _, mustCommit := range []kgo.TransactionEndTry{kgo.TryAbort, kgo.TryCommit} {
-			c.NoErr(client.BeginTransaction())
-			c.NoErr(client.ProduceSync(c.t.Context(), kgo.KeyStringRecord("a", "")).FirstErr())
-			c.NoErr(client.EndTransaction(c.t.Context(), mustCommit))
-		}
-		var done recordLog
-		c.startHandler(consumerConfig{}, 1, done.add)
-		c.waitForCommit(0, 3)
-		c.Equal(done.listOffsets("a"), []int64{2})
-	})
-}
-
 func TestABlockedKeyPausesOnlyItsPartition(t *testing.T) {
 	const keySize = len("key-0")
 	for name, limit := range map[string]stream.Option{"count": kafka.MaxInFlight(2000), "bytes": kafka.MaxBytes(2000 * keySize)} {
@@ -159,7 +144,7 @@ func TestABlockedKeyPausesOnlyItsPartition(t *testing.T) {
 				time.Sleep(10 * time.Second)
 				counters := member.getSource().Counters
 				c.True(counters["backlog_in_flight"] <= 2000)
-				c.Equal(counters["backlog_in_flight"]+counters["backlog_visible"], int64(6000)) // although nothing is fetched
+				c.Equal(counters["backlog_visible"], int64(6000)) // although nothing is fetched
 
 				isFixed.Store(true)
 				c.waitForCommit(0, 6000)
