@@ -8,6 +8,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
 	"github.com/sluice/sluice/sqs/internal/sqsapi"
+	"github.com/sluice/sluice/stream"
 )
 
 const (
@@ -15,6 +16,9 @@ const (
 	depthRefreshInterval = 10 * time.Second
 	// maxDepthAge is the age at which a depth is no longer reported.
 	maxDepthAge = 10 * time.Minute
+	// busyRefreshDuration is how long the depth is kept current after a snapshot of a source that holds messages, so that
+	// a metrics reader with an interval of a minute gets a trend. An idle source makes one request for each snapshot.
+	busyRefreshDuration = 70 * time.Second
 )
 
 // depthSample holds SQS's approximate counts for all consumers of a queue. A count is negative if it is unknown.
@@ -25,30 +29,40 @@ type depthSample struct {
 
 // depthCache holds a queue's latest depth. It reads a new one only after a snapshot has asked for it.
 type depthCache struct {
-	queue     *sqsapi.Queue
-	latest    atomic.Pointer[depthSample]
-	refresher *refresher
+	queue        *sqsapi.Queue
+	latest       atomic.Pointer[depthSample]
+	refresher    *refresher
+	refreshUntil atomic.Pointer[time.Time]
 }
 
 func newDepthCache(queue *sqsapi.Queue) *depthCache {
 	c := &depthCache{queue: queue}
 	c.refresher = newRefresher(depthRefreshInterval, func(ctx context.Context) error {
+		if until := c.refreshUntil.Load(); until != nil && time.Now().Before(*until) {
+			c.refresher.requestRefresh()
+		}
 		_, err := c.fetchDepth(ctx)
 		return err
 	})
 	return c
 }
 
-// getCached returns the latest depth, or nil if there is no recent one, and requests a refresh. It does not block.
-func (c *depthCache) getCached() *depthSample {
-	c.refresher.requestRefresh()
-	if depth := c.latest.Load(); depth != nil && time.Since(depth.readAt) < maxDepthAge {
-		return depth
+// amendSnapshot adds the latest depth and its age to the snapshot's Counters, and requests a refresh. It does not block.
+func (c *depthCache) amendSnapshot(snapshot *stream.StageSnapshot) {
+	if snapshot.AllowsRequests() {
+		if snapshot.Holding > 0 {
+			c.refreshUntil.Store(new(time.Now().Add(busyRefreshDuration)))
+		}
+		c.refresher.requestRefresh()
 	}
-	return nil
+	if depth := c.latest.Load(); depth != nil && time.Since(depth.readAt) < maxDepthAge {
+		snapshot.Counters["backlog_visible"] = int64(depth.visibleCount)
+		snapshot.Counters["backlog_in_flight"] = int64(depth.inFlightCount)
+		snapshot.Counters["backlog_age_ms"] = time.Since(depth.readAt).Milliseconds()
+	}
 }
 
-// storeDepth parses the depth from attributes, and caches it if they contain it.
+// storeDepth parses the depth from attributes, and caches it. If they lack it, as after a failed call, the depth is unknown.
 func (c *depthCache) storeDepth(attributes queueAttributes) depthSample {
 	depth := depthSample{
 		visibleCount:  attributes.getInt(types.QueueAttributeNameApproximateNumberOfMessages),
@@ -57,6 +71,8 @@ func (c *depthCache) storeDepth(attributes queueAttributes) depthSample {
 	}
 	if depth.visibleCount >= 0 && depth.inFlightCount >= 0 {
 		c.latest.Store(&depth)
+	} else {
+		c.latest.Store(nil)
 	}
 	return depth
 }

@@ -44,10 +44,8 @@ func (s *source) amendSnapshot(snapshot *stream.StageSnapshot) {
 		"message_age_ms":      s.lastAgeMilliseconds.Load(),
 		"oldest_age_ms":       s.getOldestAge().Milliseconds(),
 	}
-	if depth := s.depth.getCached(); depth != nil {
-		counters["backlog_visible"], counters["backlog_in_flight"] = int64(depth.visibleCount), int64(depth.inFlightCount)
-	}
 	snapshot.Counters, snapshot.Holding = counters, int(s.leaseCounters.InFlight.Load())
+	s.depth.amendSnapshot(snapshot)
 }
 
 // getOldestAge returns the age of the oldest unfinished message that the source knows of, or zero if there is none.

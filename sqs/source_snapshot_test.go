@@ -31,7 +31,7 @@ func TestTheDepthIsReadOnlyWhileSnapshotsAreRead(t *testing.T) {
 			env.Equal([]int64{counters["backlog_visible"], counters["backlog_in_flight"]}, []int64{90, 10})
 		}
 		time.Sleep(time.Hour)
-		env.assertAtMost("calls", float64(env.countCalls(attributesCall)), 1+7)
+		env.assertAtMost("calls", float64(env.countCalls(attributesCall)), 1+7+7)
 	})
 }
 

@@ -93,7 +93,7 @@ func (i *Invoker) RecordSuccess() {
 }
 
 func (c *Context) recordDiscard(handle ack.Handle, reason error, isLogged bool) {
-	c.invoker.stage.Metrics.Discarded.Add(1)
+	c.invoker.stage.Metrics.RecordDiscard(reason)
 	messages := ack.ListMessages(handle)
 	c.recordOnce(handle, failure.Class{Discard: true}, func() {
 		for _, message := range messages {

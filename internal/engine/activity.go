@@ -35,6 +35,7 @@ type Activity struct {
 	hasExited      bool
 	busyTime       time.Duration // summed over the goroutines
 	updatedAt      time.Duration
+	changedAt      time.Duration // of the last change of busyCount
 }
 
 func (a *Activity) initialize(stage *Stage) {
@@ -157,21 +158,22 @@ func (a *Activity) addBusy(delta int) {
 	a.busyTime += time.Duration(max(a.busyCount, 0)) * (now - a.updatedAt)
 	a.updatedAt = now
 	if a.busyCount += delta; delta != 0 {
+		a.changedAt = now
 		a.version.Add(1)
 	}
 }
 
 // activitySample is an Activity at one moment.
 type activitySample struct {
-	at, busyTime time.Duration
-	busyCount    int
+	at, changedAt, busyTime time.Duration
+	busyCount               int
 }
 
 func (a *Activity) takeSample() activitySample {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.addBusy(0)
-	return activitySample{a.updatedAt, a.busyTime, max(a.busyCount, 0)}
+	return activitySample{a.updatedAt, a.changedAt, a.busyTime, max(a.busyCount, 0)}
 }
 
 func (a *Activity) getState() (isBusy, hasExited bool) {

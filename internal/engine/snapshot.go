@@ -10,24 +10,27 @@ import (
 	"time"
 )
 
-const (
-	// minLoadInterval is the shortest interval that load and latency are measured over, when snapshots are frequent.
-	minLoadInterval = 2 * time.Second
-	// maxErrorLength bounds the text of a stage's last error, in characters.
-	maxErrorLength = 1000
-)
+// minLoadInterval is the shortest interval that load and latency are measured over, when snapshots are frequent.
+const minLoadInterval = 2 * time.Second
 
 // Metrics are a stage's counters. An item that succeeds touches none of them: the positions of the edges count those.
 type Metrics struct {
 	Failed, Released, Discarded, DeadLettered atomic.Uint64
 
-	mu           sync.Mutex
-	settings     map[string]any
-	reporters    []func(*StageSnapshot)
-	healthChecks []func() error
-	lastError    string
-	lastErrorAt  time.Time
-	older, newer loadSample
+	mu                     sync.Mutex
+	settings               map[string]any
+	reporters              []func(*StageSnapshot)
+	healthChecks           []func() error
+	lastError, lastDiscard event
+	older, newer           loadSample
+	stall                  stallDetector
+	backlog                backlogHistory
+}
+
+// event is the text of an error, and when it occurred.
+type event struct {
+	text string
+	at   time.Time
 }
 
 type loadSample struct {
@@ -52,7 +55,7 @@ func (m *Metrics) AddHealthCheck(check func() error) {
 	m.healthChecks = append(m.healthChecks, check)
 }
 
-// AddReporter has reporter amend the detailed snapshots of the stage.
+// AddReporter has reporter amend the snapshots of the stage.
 func (m *Metrics) AddReporter(reporter func(*StageSnapshot)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -62,10 +65,21 @@ func (m *Metrics) AddReporter(reporter func(*StageSnapshot)) {
 // RecordFailure counts a failed item, and keeps its error.
 func (m *Metrics) RecordFailure(err error) {
 	m.Failed.Add(1)
-	text := fmt.Sprintf("%.*s", maxErrorLength, err.Error())
+	m.recordEvent(&m.lastError, err)
+}
+
+// RecordDiscard counts a discarded item, and keeps its reason unless that is nil.
+func (m *Metrics) RecordDiscard(reason error) {
+	if m.Discarded.Add(1); reason != nil {
+		m.recordEvent(&m.lastDiscard, reason)
+	}
+}
+
+func (m *Metrics) recordEvent(latest *event, err error) {
+	text := ShortenError(err.Error())
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.lastError, m.lastErrorAt = text, time.Now()
+	*latest = event{text, time.Now()}
 }
 
 // StageSnapshot is one stage's metrics. Package stream documents the fields.
@@ -99,7 +113,16 @@ type StageSnapshot struct {
 	LastError       string            `json:"last_error,omitempty"`
 	LastErrorAt     time.Time         `json:"last_error_at,omitzero"`
 	Trouble         string            `json:"trouble,omitempty"`
+	LastDiscard     string            `json:"last_discard,omitempty"`
+	LastDiscardAt   time.Time         `json:"last_discard_at,omitzero"`
+	Trend           Trend             `json:"trend,omitempty"`
+	TrendPerMinute  float64           `json:"trend_per_minute,omitempty"`
+
+	isPassive bool // only while reporters run
 }
+
+// AllowsRequests tells a reporter whether the snapshot may cause a request to a broker. It is false for a health probe.
+func (s *StageSnapshot) AllowsRequests() bool { return !s.isPassive }
 
 // TenantSnapshot is the state of one tenant of a FairBy. Package stream documents the fields.
 type TenantSnapshot struct {
@@ -108,28 +131,28 @@ type TenantSnapshot struct {
 	DownFor time.Duration `json:"down_for_ns,omitempty"`
 }
 
-// TakeSnapshot returns the pipeline's state and error, and each stage's metrics. Reporters run only if isDetailed.
-func (p *Pipeline) TakeSnapshot(isDetailed bool) (state State, snapshots []StageSnapshot, err error) {
+// TakeSnapshot returns the pipeline's state and error, and each stage's metrics.
+func (p *Pipeline) TakeSnapshot(allowsRequests bool) (state State, snapshots []StageSnapshot, err error) {
 	p.mu.Lock()
 	stages, state, err := slices.Clone(p.stages), p.state, p.err
 	p.mu.Unlock()
 	for _, stage := range stages {
-		snapshots = append(snapshots, takeStageSnapshot(stage, isDetailed))
+		snapshots = append(snapshots, takeStageSnapshot(stage, allowsRequests))
 	}
 	return state, snapshots, err
 }
 
-func takeStageSnapshot(stage *Stage, isDetailed bool) StageSnapshot {
+func takeStageSnapshot(stage *Stage, allowsRequests bool) StageSnapshot {
 	metrics := &stage.Metrics
 	snapshot := StageSnapshot{
-		Name: stage.Name, Kind: stage.Kind, Workers: stage.Workers.Max, WorkerLimit: stage.Workers.getLimit(), Out: countWritten(stage),
+		Name: ShortenName(stage.Name), Kind: stage.Kind, Workers: stage.Workers.Max, WorkerLimit: stage.Workers.getLimit(), Out: countWritten(stage),
 		Failed: metrics.Failed.Load(), Released: metrics.Released.Load(),
 		Discarded: metrics.Discarded.Load(), DeadLettered: metrics.DeadLettered.Load(),
 	}
 	for _, input := range stage.inputs {
 		writer, _ := input.getEnds()
 		written, read := input.getCounts()
-		snapshot.Inputs = append(snapshot.Inputs, writer.Name)
+		snapshot.Inputs = append(snapshot.Inputs, ShortenName(writer.Name))
 		snapshot.In += read
 		snapshot.Waiting += int(written - read)
 	}
@@ -138,12 +161,18 @@ func takeStageSnapshot(stage *Stage, isDetailed bool) StageSnapshot {
 		snapshot.Paused, snapshot.PauseReason, sample.itemCount = source.IsPaused(), source.getPauseReason(), snapshot.Out
 	}
 	if stage.predecessor != nil {
-		snapshot.Inputs = append(snapshot.Inputs, stage.predecessor.Name)
+		snapshot.Inputs = append(snapshot.Inputs, ShortenName(stage.predecessor.Name))
 	}
+
+	progressAt := estimateLastProgress(stage, sample.activitySample)
 
 	metrics.mu.Lock()
 	metrics.computeLoad(&snapshot, sample)
-	snapshot.LastError, snapshot.LastErrorAt = metrics.lastError, metrics.lastErrorAt
+	if stage.Hints.HasCallback || stage.Hints.ManualAck && snapshot.Waiting > 0 {
+		snapshot.StalledFor = metrics.stall.measureStall(&snapshot, sample.activitySample, progressAt)
+	}
+	snapshot.LastError, snapshot.LastErrorAt = metrics.lastError.text, metrics.lastError.at
+	snapshot.LastDiscard, snapshot.LastDiscardAt = metrics.lastDiscard.text, metrics.lastDiscard.at
 	settings, reporters, healthChecks := maps.Clone(metrics.settings), metrics.reporters, metrics.healthChecks
 	metrics.mu.Unlock()
 
@@ -151,26 +180,43 @@ func takeStageSnapshot(stage *Stage, isDetailed bool) StageSnapshot {
 		snapshot.Settings = make(map[string]string, len(settings))
 	}
 	for name, value := range settings {
-		snapshot.Settings[name] = fmt.Sprint(value)
+		snapshot.Settings[name] = ShortenError(fmt.Sprint(value))
 	}
-	if isDetailed {
-		for _, reporter := range reporters {
-			reporter(&snapshot)
-		}
+	snapshot.isPassive = !allowsRequests
+	for _, reporter := range reporters {
+		reporter(&snapshot)
 	}
+	snapshot.isPassive, snapshot.DeadLetterError = false, ShortenError(snapshot.DeadLetterError)
+	for i := range snapshot.Tenants {
+		snapshot.Tenants[i].Name = ShortenName(snapshot.Tenants[i].Name)
+	}
+
+	metrics.mu.Lock()
+	snapshot.Trend, snapshot.TrendPerMinute = metrics.backlog.update(snapshot.Counters, stage.Pipeline.GetUptime())
+	metrics.mu.Unlock()
+	snapshot.Trouble = describeTrouble(stage, &snapshot, healthChecks)
+	return snapshot
+}
+
+// describeTrouble returns why stage cannot work, or "".
+func describeTrouble(stage *Stage, snapshot *StageSnapshot, healthChecks []func() error) string {
 	var problems []string
+	// A stage can still work if it has an idle worker and has read all its input.
+	if snapshot.StalledFor > 0 && (snapshot.Waiting > 0 || snapshot.Busy >= snapshot.WorkerLimit) {
+		problems = append(problems, fmt.Sprintf("no call has returned for %v", snapshot.StalledFor.Round(time.Second)))
+	}
 	for _, check := range healthChecks {
 		if err := check(); err != nil {
-			problems = append(problems, err.Error())
+			problems = append(problems, ShortenError(err.Error()))
 		}
 	}
 	if stage.Outage.IsActive() {
 		problems = append(problems, fmt.Sprintf("outage for %v", time.Since(stage.Outage.GetStartTime()).Round(time.Second)))
 	}
-	if snapshot.Trouble = strings.Join(problems, "; "); problems != nil && snapshot.LastError != "" {
-		snapshot.Trouble += "; last error: " + snapshot.LastError
+	if problems != nil && snapshot.LastError != "" && snapshot.StalledFor == 0 {
+		problems = append(problems, "last error: "+snapshot.LastError)
 	}
-	return snapshot
+	return strings.Join(problems, "; ")
 }
 
 func (m *Metrics) computeLoad(snapshot *StageSnapshot, sample loadSample) {

@@ -18,7 +18,7 @@ import (
 //	/stages.txt    the result of [Text]
 //	/graph.mmd     the result of [Mermaid]
 //	/livez         503 once a pipeline has stopped with an error and no other is still draining, else 200
-//	/readyz        200 while every pipeline runs and no stage reports Trouble, else 503
+//	/readyz        200 while every pipeline's [stream.Health] is ready, else 503
 //
 // An outage of a broker or of a stage's dependency therefore fails readiness, and never causes a restart.
 // The probes cause no request to a broker; the page, snapshot.json and stages.txt make sources fetch their backlog.
@@ -68,7 +68,7 @@ func (h handler) serveProbe(w http.ResponseWriter, isPassing func([]stream.Snaps
 		w.WriteHeader(http.StatusServiceUnavailable)
 	}
 	for _, p := range snapshots {
-		fmt.Fprintf(w, "%s: %s\n", quoteUnprintable(p.Name), strings.Join(append([]string{string(p.State)}, listHealthErrors(p)...), "\n  "))
+		fmt.Fprintf(w, "%s: %s\n", quoteUnprintable(p.Name), strings.Join(append([]string{string(p.State)}, listHealthLines(p)...), "\n  "))
 	}
 }
 
@@ -79,7 +79,5 @@ func isLive(snapshots []stream.Snapshot) bool {
 }
 
 func isReady(snapshots []stream.Snapshot) bool {
-	return !slices.ContainsFunc(snapshots, func(p stream.Snapshot) bool {
-		return p.State != stream.Running || len(listHealthErrors(p)) > 0
-	})
+	return !slices.ContainsFunc(snapshots, func(p stream.Snapshot) bool { return !p.Health.IsReady })
 }

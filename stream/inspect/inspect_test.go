@@ -70,7 +70,7 @@ func TestTroubleAndDrainFailReadinessButNotLiveness(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		is.Equal(getProbeStatuses(h), [2]int{200, 503})
 		body := requestPath(h, "/readyz").Body.String()
-		is.True(strings.HasPrefix(body, "pipeline 1: running\n  trouble in orders: "))
+		is.True(strings.HasPrefix(body, "pipeline 1: running\n  health: failing. Processing fails at orders.\n  failing in orders: "))
 		is.True(strings.Contains(body, "InternalError"))
 		server.SetFault(nil)
 		time.Sleep(2 * time.Minute)

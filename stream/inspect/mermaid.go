@@ -9,7 +9,7 @@ import (
 )
 
 // Mermaid returns a flowchart with a subgraph for each pipeline. A stage shows its operator and settings, and
-// is outlined if it is the bottleneck or reports Trouble.
+// is outlined if it is the bottleneck or is failing or stalled.
 func Mermaid(pipelines ...*stream.Pipeline) string {
 	var chart strings.Builder
 	chart.WriteString("flowchart TB\n")
@@ -26,7 +26,7 @@ func Mermaid(pipelines ...*stream.Pipeline) string {
 			}
 			ids[s.Name] = id
 			switch {
-			case s.Trouble != "":
+			case s.Trouble != "" || s.StalledFor > 0:
 				fmt.Fprintf(&chart, "    style %s stroke:#dc2626,stroke-width:3px\n", id)
 			case s.Name == p.Bottleneck:
 				fmt.Fprintf(&chart, "    style %s stroke:#d97706,stroke-width:3px\n", id)

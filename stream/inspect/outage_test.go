@@ -54,11 +54,11 @@ func TestOutageIsNamedByReadinessAndText(t *testing.T) {
 		time.Sleep(10 * time.Second)
 		is.Equal(getProbeStatuses(service.handler), [2]int{200, 503})
 		body := requestPath(service.handler, "/readyz").Body.String()
-		is.True(strings.HasPrefix(body, "billing: running\n  trouble in save: "))
+		is.True(strings.HasPrefix(body, "billing: running\n  health: failing. Processing fails at save."))
 		is.True(strings.Contains(body, errDatabaseDown.Error()))
 
 		text := requestPath(service.handler, "/stages.txt").Body.String()
-		for _, subject := range []string{"trouble in save", "last error in save", "pause of orders", "backlog of orders", "oldest message of orders"} {
+		for _, subject := range []string{"last error in save", "backlog of orders", "oldest message of orders"} {
 			is.True(strings.Contains(text, "\n  "+subject+": "))
 		}
 	})

@@ -18,8 +18,8 @@ import (
 	"github.com/sluice/sluice/stream"
 )
 
-// Text lists the pipelines with their state, and each stage with its inputs, counts and effective settings.
-// Lines below each table give the bottleneck, errors, pauses and backlogs.
+// Text lists the pipelines with their state, health and problems, and each stage with its inputs, counts and effective settings.
+// Lines below each table give the bottleneck, backlogs and last errors.
 // Text that contains an unprintable character is quoted as in Go.
 func Text(pipelines ...*stream.Pipeline) string {
 	var text strings.Builder
@@ -28,6 +28,9 @@ func Text(pipelines ...*stream.Pipeline) string {
 			text.WriteByte('\n')
 		}
 		fmt.Fprintf(&text, "%s: %s\n", quoteUnprintable(p.Name), p.State)
+		for _, line := range listHealthLines(p) {
+			fmt.Fprintf(&text, "  %s\n", line)
+		}
 		table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 		fmt.Fprintln(table, "  STAGE\tKIND\tREADS\tIN\tOUT\tFAILED\tDISCARDED\tWAITING\tBUSY\tSETTINGS")
 		for _, s := range p.Stages {
@@ -38,12 +41,10 @@ func Text(pipelines ...*stream.Pipeline) string {
 		if p.Bottleneck != "" {
 			fmt.Fprintf(&text, "  bottleneck: %s\n", quoteUnprintable(p.Bottleneck))
 		}
-		lines := listHealthErrors(p)
 		for _, s := range p.Stages {
-			lines = append(lines, listStageFacts(s)...)
-		}
-		for _, line := range lines {
-			fmt.Fprintf(&text, "  %s\n", line)
+			for _, line := range listStageFacts(s) {
+				fmt.Fprintf(&text, "  %s\n", line)
+			}
 		}
 	}
 	return text.String()
@@ -54,17 +55,23 @@ func listStageFacts(s stream.StageSnapshot) []string {
 	var lines []string
 	addLine := func(isPresent bool, subject string, value any) {
 		if isPresent {
-			lines = append(lines, fmt.Sprintf("%s %s: %s", subject, quoteUnprintable(s.Name), quoteUnprintable(fmt.Sprint(value))))
+			lines = append(lines, fmt.Sprintf("%s %s: %s", subject, quoteUnprintable(s.Name), formatCause(fmt.Sprint(value))))
 		}
 	}
 	backlog, hasBacklog := s.Counters["backlog_visible"]
-	oldestAge := time.Duration(s.Counters["oldest_age_ms"]) * time.Millisecond
-	addLine(s.PauseReason != "", "pause of", s.PauseReason)
-	addLine(hasBacklog, "backlog of", backlog)
-	addLine(oldestAge > 0, "oldest message of", oldestAge)
+	oldestAge, hasAge := s.Counters["oldest_age_ms"]
+	backlogAge := time.Duration(s.Counters["backlog_age_ms"]) * time.Millisecond
+	addLine(hasBacklog, "backlog of", fmt.Sprintf("%d, %s, as of %v ago", backlog, cmp.Or(s.Trend, "trend unknown"), backlogAge.Round(time.Second)))
+	addLine(!hasBacklog && hasAge, "backlog of", "unknown")
+	addLine(oldestAge > 0, "oldest message of", time.Duration(oldestAge)*time.Millisecond)
 	addLine(s.Held > 0, "held for retry by", s.Held)
+	addLine(s.SuspendReasons["snooze"] > 0, "snoozed in", s.SuspendReasons["snooze"])
+	for _, tenant := range s.Tenants {
+		addLine(true, "tenant of", fmt.Sprintf("%s has %d waiting", quoteUnprintable(tenant.Name), tenant.Waiting))
+	}
 	addLine(s.DeadLettered > 0, "dead-lettered by", s.DeadLettered)
 	addLine(s.LastError != "", "last error in", s.LastErrorAt.UTC().Format(time.RFC3339)+" "+s.LastError)
+	addLine(s.LastDiscard != "", "last discard in", s.LastDiscardAt.UTC().Format(time.RFC3339)+" "+s.LastDiscard)
 	return lines
 }
 
@@ -88,18 +95,35 @@ func listSettings(s stream.StageSnapshot) []string {
 	return pairs
 }
 
-// listHealthErrors returns a line for the pipeline's error and for each stage's Trouble.
-func listHealthErrors(p stream.Snapshot) []string {
+// listHealthLines returns a line for the verdict, unless the state implies it, and a line for each problem.
+func listHealthLines(p stream.Snapshot) []string {
 	var lines []string
-	if p.Error != "" {
-		lines = append(lines, "error: "+quoteUnprintable(p.Error))
+	if p.State == stream.Running || p.State == stream.Stopping {
+		lines = append(lines, fmt.Sprintf("health: %s. %s", p.Health.Status, quoteUnprintable(p.Health.Summary)))
 	}
-	for _, s := range p.Stages {
-		if s.Trouble != "" {
-			lines = append(lines, "trouble in "+quoteUnprintable(s.Name)+": "+quoteUnprintable(s.Trouble))
+	for _, problem := range p.Health.Problems {
+		line := problem.Kind
+		if problem.Stage != "" {
+			line += " in " + quoteUnprintable(problem.Stage)
 		}
+		if problem.Detail != "" {
+			line += " (" + problem.Detail + ")"
+		}
+		if problem.Cause != "" {
+			line += ": " + formatCause(problem.Cause)
+		}
+		lines = append(lines, line)
 	}
 	return lines
+}
+
+// formatCause keeps the lines of an error. It marks the later ones, so that none can be taken for a line of the report.
+func formatCause(text string) string {
+	var lines []string
+	for line := range strings.Lines(text) {
+		lines = append(lines, quoteUnprintable(strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "    ")))
+	}
+	return strings.Join(lines, "\n    | ")
 }
 
 func formatList(items []string) string {

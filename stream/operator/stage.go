@@ -136,7 +136,8 @@ func (s *Stage) TakeUnreadOptions() []stream.Option { return s.getKernel().Optio
 func (s *Stage) Describe(name string, value any) { s.getKernel().Metrics.Describe(name, value) }
 
 // OnSnapshot has amend add the operator's own metrics, such as Holding and Counters, to each [stream.Pipeline.Snapshot].
-// It runs on the goroutine that takes the snapshot, and must not block.
+// It runs on the goroutine that takes the snapshot, and must not block. It may start a request only if the snapshot's
+// AllowsRequests method returns true.
 func (s *Stage) OnSnapshot(amend func(*stream.StageSnapshot)) {
 	s.getKernel().Metrics.AddReporter(amend)
 }
