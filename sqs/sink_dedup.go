@@ -9,16 +9,25 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
+	"sync/atomic"
 
 	"github.com/sluice/sluice/stream/broker"
 	"github.com/sluice/sluice/stream/operator"
 )
 
-// inputIdentity names the SQS messages behind an item. It is computed once for all children of a batch.
+// inputIdentity names the messages behind an item. It is computed once for all children of a batch.
 type inputIdentity struct {
-	digest string // empty unless the item is derived from SQS messages only
-	first  *broker.Message[Message]
+	digest string                   // empty unless the item is derived from SQS messages only, or from one row of an outbox
+	first  *broker.Message[Message] // nil for a row
 }
+
+// outboxAddressPrefix starts the address of a postgres.Source, which this package must not import. Only one consumer acknowledges
+// a row, as on SQS. A Kafka record has one for each group, whose sends an id that is derived from the record could confuse.
+const outboxAddressPrefix = "postgres:"
+
+// outputKey identifies the equal outputs of one row.
+type outputKey string
 
 type inputIdentityKey struct{}
 
@@ -52,6 +61,9 @@ func (s *sink) deriveID(item *operator.Item[Outgoing]) string {
 	ctx, free := operator.NewContext(s.stage, item.Handle)
 	defer free()
 	identity := operator.Memoize(ctx, inputIdentityKey{}, func() inputIdentity { return identifyInput(ctx) })
+	if origin := operator.GetOrigin(item.Handle); strings.HasPrefix(origin.Address, outboxAddressPrefix) && operator.GetCall(ctx).IsOnlyFromBrokers() {
+		identity.digest = computeDigest(origin.Address, origin.MessageID)
+	}
 	if identity.digest == "" || !s.properties.CardinalityChanged {
 		return identity.digest
 	}
@@ -62,6 +74,10 @@ func (s *sink) deriveID(item *operator.Item[Outgoing]) string {
 		parts = append(parts, name, message.Attributes[name].DataType, message.Attributes[name].Value)
 	}
 	id := computeDigest(parts...)
+	if identity.first == nil {
+		count := operator.Memoize(ctx, outputKey(id), func() *atomic.Int64 { return new(atomic.Int64) })
+		return id + "-" + strconv.FormatInt(count.Add(1), 10)
+	}
 	occurrence := identity.first.Acknowledger.(occurrenceCounter).Occurrence(strconv.Itoa(identity.first.CountLocalRetries()) + id)
 	return id + "-" + strconv.Itoa(occurrence)
 }

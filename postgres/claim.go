@@ -1,0 +1,87 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/sluice/sluice/internal/pgsql"
+	"github.com/sluice/sluice/stream/broker"
+)
+
+type delivery = broker.Delivery[Message, *receipt]
+
+// claimLimits is what is left of a request.
+type claimLimits struct {
+	broker.Request
+	token int64
+}
+
+func newClaimLimits(request *broker.Request) *claimLimits {
+	return &claimLimits{Request: *request, token: rand.Int64()}
+}
+
+func (l *claimLimits) isExhausted() bool { return min(l.MaxCount, l.MaxHeads, l.MaxBytes) <= 0 }
+
+// The claim takes the rows that have been available for longest. A row that still has a token lost its lease without a settlement.
+// The sum of sizes excludes the current row, so that the first is always taken. octet_length does not read a value.
+const claimUnorderedSQL = `
+WITH locked AS (
+	SELECT ctid, octet_length(body) + octet_length(attributes) AS size FROM sluice_messages
+	WHERE queue = $1 AND key = '' AND available_at <= now()
+	ORDER BY available_at, id LIMIT $2 FOR UPDATE SKIP LOCKED
+), sized AS (
+	SELECT ctid, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS preceding_size FROM locked
+)
+UPDATE sluice_messages
+SET token = $4, available_at = now() + $5::bigint * interval '1 microsecond', failure_count = failure_count + (token IS NOT NULL)::integer
+WHERE ctid = ANY (ARRAY(SELECT ctid FROM sized WHERE preceding_size < $3::bigint))
+RETURNING ` + messageColumns
+
+const messageColumns = `id, enqueued_at, due_at, failure_count, attributes, body`
+
+// claimUnordered leases rows without a key, in one round trip.
+func (d *driver) claimUnordered(ctx context.Context, limits *claimLimits) ([]*delivery, error) {
+	var deliveries []*delivery
+	batch := pgsql.BeginBatch()
+	batch.Queue(claimUnorderedSQL, d.queue, min(limits.MaxCount, limits.MaxHeads), limits.MaxBytes, limits.token, limits.LeaseDuration.Microseconds()).
+		Query(func(rows pgx.Rows) (err error) {
+			deliveries, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (*delivery, error) { return scanDelivery(row, limits.token) })
+			return err
+		})
+	if err := commitBatch(ctx, d.pool, batch); err != nil {
+		return nil, err
+	}
+	slices.SortFunc(deliveries, func(a, b *delivery) int { return cmp.Compare(a.Receipt.id, b.Receipt.id) })
+	limits.subtract(deliveries, len(deliveries))
+	return deliveries, nil
+}
+
+func (l *claimLimits) subtract(deliveries []*delivery, headCount int) {
+	l.MaxCount -= len(deliveries)
+	l.MaxHeads -= headCount
+	for _, claimed := range deliveries {
+		l.MaxBytes -= claimed.Size
+	}
+}
+
+// scanDelivery reads messageColumns, and any further columns into extraTargets.
+func scanDelivery(row pgx.Row, token int64, extraTargets ...any) (*delivery, error) {
+	var (
+		r          = &receipt{token: token}
+		claimed    = &delivery{Receipt: r}
+		m          = &claimed.Value
+		attributes string
+	)
+	if err := row.Scan(append([]any{&r.id, &m.EnqueuedAt, &m.DeliverAt, &r.failureCount, &attributes, &m.Body}, extraTargets...)...); err != nil {
+		return nil, err
+	}
+	m.ID = strconv.FormatInt(r.id, 10) + "-" + strconv.FormatInt(m.EnqueuedAt.UnixMicro(), 10)
+	m.Attempt, m.Attributes = int(r.failureCount)+1, decodeAttributes(attributes)
+	claimed.ID, claimed.Attempt, claimed.SentAt, claimed.Size = m.ID, m.Attempt, m.EnqueuedAt, len(m.Body)+len(attributes)
+	return claimed, nil
+}
