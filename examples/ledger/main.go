@@ -1,9 +1,13 @@
 // Ledger posts an account's entries A, B and C in order from a FIFO queue. B is a poison message: after three attempts
 // sqs.DeadLetter moves it, and no other entry, to the dead-letter queue. Only then does C start.
+//
+// With -postgres it keeps balances in that database instead. Three replicas apply duplicated postings exactly once, and publish an
+// event for each through an outbox. A second run finds only duplicates.
 package main
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"log"
 	"time"
@@ -21,7 +25,15 @@ type entry struct {
 	Currency string `json:"currency"`
 }
 
-func main() { demo.RunMain(runExample) }
+func main() {
+	databaseURL := flag.String("postgres", "", "keep balances in the PostgreSQL database at this `URL`")
+	flag.Parse()
+	if *databaseURL == "" {
+		demo.RunMain(runExample)
+		return
+	}
+	demo.RunMain(func(ctx context.Context, logger *log.Logger) error { return runReplicas(ctx, logger, *databaseURL) })
+}
 
 func runExample(ctx context.Context, logger *log.Logger) error {
 	server := demo.NewEmulator()
