@@ -7,7 +7,10 @@ require (
 	github.com/aws/aws-sdk-go-v2/credentials v1.22.9
 	github.com/aws/aws-sdk-go-v2/service/sqs v1.55.10
 	github.com/destel/rill v0.9.0
+	github.com/jackc/pgx/v5 v5.14.1
 	github.com/matryer/is v1.4.1
+	github.com/riverqueue/river v0.53.0
+	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.53.0
 	github.com/samber/ro v0.3.0
 	github.com/sluice/sluice v0.0.0
 	github.com/sourcegraph/conc v0.3.0
@@ -36,7 +39,17 @@ require (
 	github.com/google/uuid v1.6.0 // indirect
 	github.com/google/wire v0.7.0 // indirect
 	github.com/googleapis/gax-go/v2 v2.27.1 // indirect
+	github.com/jackc/pgpassfile v1.0.0 // indirect
+	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
+	github.com/jackc/puddle/v2 v2.2.4 // indirect
+	github.com/riverqueue/river/riverdriver v0.53.0 // indirect
+	github.com/riverqueue/river/rivershared v0.53.0 // indirect
+	github.com/riverqueue/river/rivertype v0.53.0 // indirect
 	github.com/samber/lo v1.53.0 // indirect
+	github.com/tidwall/gjson v1.20.0 // indirect
+	github.com/tidwall/match v1.2.0 // indirect
+	github.com/tidwall/pretty v1.2.1 // indirect
+	github.com/tidwall/sjson v1.2.5 // indirect
 	go.opentelemetry.io/auto/sdk v1.2.2 // indirect
 	go.opentelemetry.io/otel v1.48.0 // indirect
 	go.opentelemetry.io/otel/log v1.48.0 // indirect
