@@ -2,8 +2,9 @@ package sqsapi
 
 import (
 	"net/http"
-	"slices"
 	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
 )
 
 // CodeBatchRequestTooLong is the [Error.Code] of a request whose total size exceeds the server's limit.
@@ -57,7 +58,9 @@ func normalizeCode(code string) string {
 
 // isThrottlingCode recognizes throttling, which SQS reports as the sender's fault, with HTTP 400 or 403.
 func isThrottlingCode(code string) bool {
-	return strings.Contains(code, "Throttl") || slices.Contains([]string{"RequestLimitExceeded", "TooManyRequests", "SlowDown"}, code)
+	_, isListed := retry.DefaultThrottleErrorCodes[code]
+	_, isListedAsException := retry.DefaultThrottleErrorCodes[code+"Exception"]
+	return isListed || isListedAsException || strings.Contains(code, "Throttl")
 }
 
 func classifyCode(code string) (Kind, bool) {

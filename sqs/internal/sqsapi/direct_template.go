@@ -30,7 +30,7 @@ var errTemplateCaptured = errors.New("the request template is captured")
 // captureRequestTemplate runs one SDK operation as far as the signer, without retrieving credentials or sending
 // anything. So the endpoint rules, the signing scope and the user agent are the SDK's own, and are not reimplemented.
 func captureRequestTemplate(options awssqs.Options) (template requestTemplate, ok bool) {
-	options.Credentials = emptyCredentialsProvider{options.Credentials.(credentialsProvider)}
+	options.Credentials = emptyCredentialsProvider{options.Credentials.(*credentialsProvider)}
 	options.HTTPSignerV4, options.AuthSchemes = &template, nil
 	_, err := newClientWithOptions(options).DeleteMessageBatch(context.Background(),
 		&awssqs.DeleteMessageBatchInput{QueueUrl: new(""), Entries: []types.DeleteMessageBatchRequestEntry{}})
@@ -47,7 +47,7 @@ func (t *requestTemplate) SignHTTP(_ context.Context, _ aws.Credentials, request
 }
 
 // emptyCredentialsProvider keeps the provider's sources, which the user agent lists.
-type emptyCredentialsProvider struct{ credentialsProvider }
+type emptyCredentialsProvider struct{ *credentialsProvider }
 
 func (emptyCredentialsProvider) Retrieve(context.Context) (aws.Credentials, error) {
 	return aws.Credentials{}, nil

@@ -37,7 +37,7 @@ const (
 // client's credentials provider, signer and HTTP client, and the SDK's decoder for error responses.
 type directTransport struct {
 	options     awssqs.Options
-	credentials credentialsProvider
+	credentials *credentialsProvider
 	http        *httpClient
 	signer      requestSigner
 }
@@ -47,7 +47,7 @@ type directTransport struct {
 func newDirectTransport(options awssqs.Options, http *httpClient) (*directTransport, bool) {
 	template, ok := captureRequestTemplate(options)
 	return &directTransport{
-		options: options, credentials: options.Credentials.(credentialsProvider), http: http,
+		options: options, credentials: options.Credentials.(*credentialsProvider), http: http,
 		signer: requestSigner{signer: options.HTTPSignerV4, template: template},
 	}, ok
 }

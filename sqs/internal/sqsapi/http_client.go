@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"sync/atomic"
 
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 )
@@ -20,6 +21,8 @@ var errResponseTooLarge = fmt.Errorf("the response exceeds the limit of %d bytes
 type httpClient struct {
 	client awssqs.HTTPClient
 	clock  serverClock
+	// hasFailed is set from a transport error until the next response.
+	hasFailed atomic.Bool
 }
 
 // Do sends a request of the SDK. The SDK hides that the body is in memory, so net/http would send the headers in a TLS
@@ -40,11 +43,14 @@ func (c *httpClient) sendRequest(request *http.Request) (*http.Response, error) 
 	ctx := request.Context()
 	response, err := c.client.Do(request)
 	if err != nil {
-		if ctx.Err() == nil || errors.Is(context.Cause(ctx), context.DeadlineExceeded) {
+		// Load balancers reset single connections routinely, so only a second error in a row implicates the others. A timeout
+		// is too costly to repeat.
+		if isTimeout(err) || errors.Is(context.Cause(ctx), context.DeadlineExceeded) || ctx.Err() == nil && c.hasFailed.Swap(true) {
 			c.closeIdleConnections()
 		}
 		return nil, err
 	}
+	c.hasFailed.Store(false)
 	c.clock.recordResponse(response.Header)
 	monitor, _ := ctx.Value(receiveMonitorKey{}).(*receiveMonitor)
 	if response.ContentLength > maxResponseSize {
@@ -60,7 +66,7 @@ func (c *httpClient) sendRequest(request *http.Request) (*http.Response, error) 
 	return response, nil
 }
 
-// closeIdleConnections makes the next request dial. Whatever broke one connection, such as a NAT gateway that dropped
+// closeIdleConnections makes the next request dial. Whatever broke a connection, such as a NAT gateway that dropped
 // its mappings, has probably broken the idle ones too, and each of those would fail another attempt.
 func (c *httpClient) closeIdleConnections() {
 	if pool, ok := c.client.(interface{ CloseIdleConnections() }); ok {

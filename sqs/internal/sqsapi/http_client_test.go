@@ -138,7 +138,7 @@ func (c natConn) Write(data []byte) (int, error) {
 	return c.Conn.Write(data)
 }
 
-func TestTransportErrorEvictsIdleConnections(t *testing.T) {
+func TestTimeoutOrSecondResetEvictsIdleConnections(t *testing.T) {
 	runForEachTransport(t, func(t *testing.T, transportName string) {
 		for _, writeErr := range []error{nil, syscall.ECONNRESET} {
 			synctest.Test(t, func(t *testing.T) {
@@ -168,6 +168,9 @@ func TestTransportErrorEvictsIdleConnections(t *testing.T) {
 
 				gateway.generation.Add(1)
 				is.Equal(GetOrigin(send()), OriginTransport)
+				if writeErr != nil {
+					is.Equal(GetOrigin(send()), OriginTransport)
+				}
 				is.NoErr(send())
 			})
 		}

@@ -84,9 +84,10 @@ func (q *Queue) invoke[Output any](ctx context.Context, op Operation, attempt fu
 		output, err = attempt()
 	}
 	if err != nil {
-		return output, q.newCallError(ctx, op, err, time.Since(startedAt))
+		err = q.newCallError(ctx, op, err, time.Since(startedAt))
+		waitForRetryAfter(ctx, err)
 	}
-	return output, nil
+	return output, err
 }
 
 // ResolveURL returns the queue's URL. For a name or an ARN it calls SQS until one lookup has succeeded. The other
