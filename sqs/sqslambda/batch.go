@@ -64,6 +64,15 @@ func newBatch(records []events.SQSMessage) (*batch, error) {
 	return b, nil
 }
 
+func (b *batch) countSettled() (settledCount int) {
+	for i := range b.deliveries {
+		if b.deliveries[i].outcome.Load() != nil {
+			settledCount++
+		}
+	}
+	return settledCount
+}
+
 // listUnfinished returns the ids that Lambda must not delete, each once, and the first error of a message, if there is one.
 func (b *batch) listUnfinished() (ids []string, firstFailure error) {
 	isListed, isKeyBlocked := map[string]bool{}, map[string]bool{}

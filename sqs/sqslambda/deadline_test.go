@@ -3,6 +3,7 @@ package sqslambda_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -71,6 +72,19 @@ func TestTheDrainFlushesAnOpenBatch(t *testing.T) {
 		is.Equal(ids, []string{"d"})
 		is.Equal(savedCount, 3)
 	})
+}
+
+func TestBatchThatFitsBeforeTheCancellationSucceeds(t *testing.T) {
+	for _, opts := range [][]sqslambda.Option{nil, {sqslambda.ReportBatchItemFailures()}} {
+		runInBubble(t, func(is *is.I) {
+			ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+			defer cancel()
+			r := recorder{jobDuration: 250 * time.Millisecond}
+			response, err := sqslambda.NewHandler(buildSink(r.handleMessage), opts...)(ctx, newEvent(standardARN, strings.Split("abcdefghij", "")...))
+			is.NoErr(err)
+			is.Equal(listIDs(response), nil)
+		})
+	}
 }
 
 func TestByDefaultRunningOutOfTimeIsAFunctionError(t *testing.T) {

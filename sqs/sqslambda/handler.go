@@ -28,7 +28,7 @@ type Option func(*handler)
 func ReportBatchItemFailures() Option { return func(h *handler) { h.reportsItemFailures = true } }
 
 // Pipeline passes opts to [stream.New] in each invocation. Use it for a logger, or for interceptors such as [sqs.DeadLetter].
-// A [stream.DrainTimeout] sets how long started work has to finish before the deadline.
+// A [stream.DrainTimeout] makes a drain start that long before the callbacks are canceled.
 func Pipeline(opts ...stream.Option) Option {
 	opts = slices.Clone(opts)
 	return func(h *handler) { h.pipelineOptions = append(h.pipelineOptions, opts...) }
@@ -40,8 +40,9 @@ func Pipeline(opts ...stream.Option) Option {
 // On a FIFO queue a group has one unfinished message at a time. If a message is not done, its successors are not attempted, and the
 // other groups continue.
 //
-// Shortly before the deadline the callbacks are canceled, and the handler returns in time even if they ignore that. A drain comes
-// first, which lasts for a fifth of the invocation's time, and at most 25 s.
+// Shortly before the deadline the callbacks are canceled, and the handler returns in time even if they ignore that. With
+// [ReportBatchItemFailures] a drain comes first, unless the remaining messages are expected to finish. It lasts for a fifth of the
+// invocation's time, and at most 25 s.
 //
 // If any message is not done, the handler returns an error, and Lambda redelivers the whole batch. See [ReportBatchItemFailures] for
 // the alternative. An invalid graph, a panic in build and a [stream.Fatal] error are always returned as errors.
@@ -78,7 +79,7 @@ func (h *handler) handleEvent(ctx context.Context, event events.SQSEvent) (respo
 	if err != nil {
 		return response, err
 	}
-	inv := newInvocation(ctx, b, h.pipelineOptions)
+	inv := newInvocation(ctx, b, h.pipelineOptions, h.reportsItemFailures)
 	stopErr := inv.run(ctx, h.build)
 	if stopErr != nil && !errors.Is(stopErr, errOutOfTime) {
 		return response, stopErr

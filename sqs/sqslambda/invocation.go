@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/failure"
@@ -29,16 +30,20 @@ func computeSchedule(timeLeft time.Duration) (drainTimeout, margin time.Duration
 
 // invocation is the pipeline of one event.
 type invocation struct {
+	batch    *batch
 	pipeline *stream.Pipeline
 	source   *broker.Source[sqs.Message]
 	messages stream.Stream[sqs.Message]
+	// isRunning is set once the pipeline has started, so that any goroutine may halt it.
+	isRunning atomic.Bool
 
 	deadline                    time.Time // zero if there is none
 	defaultDrainTimeout, margin time.Duration
+	reportsItemFailures         bool
 }
 
-func newInvocation(ctx context.Context, b *batch, opts []stream.Option) *invocation {
-	inv := new(invocation)
+func newInvocation(ctx context.Context, b *batch, opts []stream.Option, reportsItemFailures bool) *invocation {
+	inv := &invocation{batch: b, reportsItemFailures: reportsItemFailures}
 	if deadline, ok := ctx.Deadline(); ok {
 		inv.deadline = deadline
 		inv.defaultDrainTimeout, inv.margin = computeSchedule(time.Until(deadline))
@@ -51,6 +56,7 @@ func newInvocation(ctx context.Context, b *batch, opts []stream.Option) *invocat
 	inv.pipeline = stream.New(opts...)
 	inv.source, inv.messages = broker.NewSource[sqs.Message](inv.pipeline, config)
 	inv.source.GetStage().RunService(func(context.Context, <-chan struct{}) {
+		inv.isRunning.Store(true)
 		inv.source.Deliver(b.messages...)
 		inv.source.End()
 	})
@@ -71,18 +77,42 @@ func (inv *invocation) run(ctx context.Context, build func(stream.Stream[sqs.Mes
 		}
 		return fmt.Errorf("%w: no message was started, because the deadline was in %v", errOutOfTime, timeLeft.Round(time.Millisecond))
 	}
-	ctx, cancel := context.WithDeadline(ctx, drainAt)
-	defer cancel()
+	ctx, startDrain := context.WithCancel(ctx)
+	defer startDrain()
 
 	// Run bounds its wait for callbacks, but build and the services of other stages could still outlast the deadline.
 	result := make(chan error, 1)
 	go func() { result <- inv.runGraph(ctx, build) }()
-	select {
-	case err := <-result:
-		return err
-	case <-time.After(time.Until(inv.deadline) - inv.margin):
-		return fmt.Errorf("%w: code that ignores cancellation is still running", errOutOfTime)
+	var haltTimer <-chan time.Time
+	drainTimer, returnTimer := time.After(time.Until(drainAt)), time.After(timeLeft-inv.margin)
+	for {
+		select {
+		case err := <-result:
+			return err
+		case <-drainTimer:
+			if inv.isRunning.Load() && !inv.needsDrain(timeLeft-drainTimeout-2*inv.margin, drainTimeout) {
+				haltTimer = time.After(time.Until(drainAt) + drainTimeout)
+			} else {
+				startDrain()
+			}
+		case <-haltTimer:
+			inv.source.GetStage().HaltWithError(fmt.Errorf("%w: unfinished work was canceled", stream.ErrDrainTimeout))
+		case <-returnTimer:
+			return fmt.Errorf("%w: code that ignores cancellation is still running", errOutOfTime)
+		}
 	}
+}
+
+// needsDrain reports whether to stop starting messages after workDuration, when drainTimeout is left for work. A drain saves the
+// started messages at the cost of the others. That gains nothing if one unfinished message fails the whole batch, or if all of
+// them are expected to finish at the rate so far.
+func (inv *invocation) needsDrain(workDuration, drainTimeout time.Duration) bool {
+	if drainTimeout != inv.defaultDrainTimeout {
+		return true // the user has asked for it
+	}
+	settledCount := inv.batch.countSettled()
+	unsettledCount := len(inv.batch.messages) - settledCount
+	return inv.reportsItemFailures && workDuration*time.Duration(unsettledCount) > drainTimeout*time.Duration(settledCount)
 }
 
 func (inv *invocation) runGraph(ctx context.Context, build func(stream.Stream[sqs.Message])) error {
