@@ -75,7 +75,7 @@ func (p *Producer) prepareSend(ctx context.Context, message Outgoing, s *pending
 		DelaySeconds:    int32((message.Delay + time.Second - 1) / time.Second),
 		GroupID:         message.GroupID,
 		DeduplicationID: message.DeduplicationID,
-		TraceHeader:     message.TraceHeader,
+		TraceHeader:     applyLambdaLineage(ctx, message.TraceHeader),
 	}
 	return nil
 }

@@ -34,7 +34,7 @@ var (
 		{"internal/lease"},
 		{"stream/broker"},
 		{"stages", "ordering"},
-		{"stream/streamtest", "stream/inspect", "stream/broker/brokertest"},
+		{"stream/streamtest", "stream/streamotel", "stream/streamprom", "stream/inspect", "stream/broker/brokertest"},
 		{"sqs", "kafka", "postgres"},
 	}
 )
@@ -47,7 +47,8 @@ var allowedUsers = map[string][]string{
 	"github.com/aws/aws-lambda-go":            {"sqs/sqsevents", "sqs/sqslambda", "examples"},
 	"github.com/jackc":                        {"postgres", "stages/window/pgstore", "internal/pgsql", "internal/pgtest", "examples"},
 	"github.com/twmb":                         {"kafka", "examples/kafka"},
-	"go.opentelemetry.io":                     {"sqs/sqsotel"},
+	"go.opentelemetry.io":                     {"stream/streamotel", "stream/streamprom", "sqs/sqsotel", "examples"},
+	"github.com/prometheus":                   {"stream/streamprom", "examples"},
 	"github.com/matryer/is":                   nil, // it registers a flag, which would clash with a user's own
 	"pgregory.net/rapid":                      nil,
 }

@@ -6,10 +6,11 @@ import (
 	"slices"
 	"strings"
 
-	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/sluice/sluice/sqs"
+	"github.com/sluice/sluice/stream/broker"
+	"github.com/sluice/sluice/stream/streamotel"
 )
 
 const (
@@ -23,9 +24,6 @@ const (
 // w3cFields are in order of importance.
 var w3cFields = []string{traceParent, traceState, baggage}
 
-// w3cPropagator replaces the global propagator, which by default propagates nothing.
-var w3cPropagator = propagation.NewCompositeTextMapPropagator(propagation.TraceContext{}, propagation.Baggage{})
-
 var unwrapSNS = sqs.UnwrapSNS()
 
 // Inject puts ctx's span and baggage in a message, in place of any that it was forwarded with. Give it to
@@ -34,8 +32,7 @@ var unwrapSNS = sqs.UnwrapSNS()
 // The span goes in AWSTraceHeader, which counts toward no limit, and in the W3C attributes that fit: Inject never
 // makes a message exceed ten attributes, 256 KiB or 1 MiB. Baggage is omitted first, then tracestate, then traceparent.
 func (t *Telemetry) Inject(ctx context.Context, o sqs.Outgoing) (sqs.Outgoing, error) {
-	fields := propagation.MapCarrier{}
-	w3cPropagator.Inject(ctx, fields)
+	fields := streamotel.FormatHeaders(ctx)
 	if len(fields) == 0 {
 		return o, nil
 	}
@@ -46,11 +43,9 @@ func (t *Telemetry) Inject(ctx context.Context, o sqs.Outgoing) (sqs.Outgoing, e
 	o.Attributes = attributes
 	if span := trace.SpanContextFromContext(ctx); span.IsValid() {
 		o.TraceHeader = formatXRay(span)
-		delete(attributes, traceParent)
-		delete(attributes, traceState)
 	}
-	if fields[baggage] != "" {
-		delete(attributes, baggage)
+	for name := range fields {
+		delete(attributes, name)
 	}
 	for _, name := range w3cFields {
 		if fields[name] == "" {
@@ -75,38 +70,30 @@ func (t *Telemetry) findSizeLimit(size int) int {
 }
 
 // Extract returns ctx with the remote span and the baggage that m carries, for work that no interceptor wraps,
-// as after [stream.ToChan]. The span comes from the first of these that is well formed: m's W3C attributes,
-// those in its SNS envelope, and AWSTraceHeader.
+// as after stream.ToChan. The span comes from the first of these that is well formed: m's W3C attributes,
+// those in its SNS envelope, and AWSTraceHeader if that is sampled.
 func Extract(ctx context.Context, m sqs.Message) context.Context {
-	fields, span := extractCarrier(m)
-	ctx = propagation.Baggage{}.Extract(ctx, fields)
-	if span.IsValid() {
-		ctx = trace.ContextWithRemoteSpanContext(ctx, span)
-	}
-	return ctx
+	metadata := m.GetMetadata()
+	metadata.Value = &m
+	return readSender(metadata).Attach(ctx)
 }
 
-// extractCarrier returns the W3C fields of m and the span context that m carries.
-func extractCarrier(m sqs.Message) (propagation.MapCarrier, trace.SpanContext) {
-	fields, span := readW3C(m.Attributes)
+func readSender(metadata broker.Metadata) streamotel.Sender {
+	sender := streamotel.ReadW3CSender(metadata)
+	m, isSQS := metadata.Value.(*sqs.Message)
+	if !isSQS {
+		return sender
+	}
 	// The substring test avoids decoding most bodies.
-	if !span.IsValid() && strings.Contains(m.Body, `"`+traceParent+`"`) {
-		if inner, err := unwrapSNS(context.Background(), m); err == nil {
-			fields, span = readW3C(inner.Attributes)
+	if !sender.Span.IsValid() && strings.Contains(m.Body, `"`+traceParent+`"`) {
+		if published, err := unwrapSNS(context.Background(), *m); err == nil {
+			sender = streamotel.ReadW3CSender(published.GetMetadata())
 		}
 	}
-	if !span.IsValid() {
-		span = parseXRay(m.TraceHeader)
+	if !sender.Span.IsValid() {
+		sender.Span = parseXRay(m.TraceHeader)
+		// A Lambda function without tracing sends Sampled=0, which as a parent would suppress every span.
+		sender.IsLinkOnly = !sender.Span.IsSampled()
 	}
-	return fields, span
-}
-
-func readW3C(attributes map[string]sqs.Attribute) (propagation.MapCarrier, trace.SpanContext) {
-	fields := propagation.MapCarrier{}
-	for _, name := range w3cFields {
-		if a, ok := attributes[name]; ok {
-			fields[name] = a.Value
-		}
-	}
-	return fields, trace.SpanContextFromContext(propagation.TraceContext{}.Extract(context.Background(), fields))
+	return sender
 }

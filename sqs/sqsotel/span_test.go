@@ -76,12 +76,29 @@ func TestBatchLinksToEachSender(t *testing.T) {
 
 		batch := env.findSpans("process in")[0]
 		env.Equal(getSpanAttribute(batch, "messaging.batch.message_count"), "3")
-		env.True(!batch.Parent.IsValid()) // not even the span around Run
-		env.Equal(len(batch.Links), 2)
+		env.True(!batch.Parent.IsValid()) // the span around Run is only a link
+		env.Equal(len(batch.Links), 3)
+		env.Equal(batch.Links[2].SpanContext.SpanID().String(), "1111111111111111")
 		for i, sender := range env.findSpans("send in") {
 			env.Equal(batch.Links[i].SpanContext.SpanID(), sender.SpanContext.SpanID())
 		}
 	})
+}
+
+func TestUnsampledXRayHeaderIsALinkAndTheSamplerDecides(t *testing.T) {
+	const header = "Root=1-33333333-333333333333333333333333;Parent=3333333333333333"
+	for flag, isParent := range map[string]bool{"": false, ";Sampled=0": false, ";Sampled=1": true} {
+		runInEnv(t, func(env *testEnv) {
+			env.inputQueue.Put(sqstest.Message{Body: "a", TraceHeader: header + flag})
+			p := env.newPipeline()
+			stages.AckSink(sqs.Source(p, env.server.Client(), "in"), returnSuccess)
+			env.runUntilEmpty(env.t.Context(), p, env.inputQueue)
+
+			span := env.findSpans("process in")[0]
+			env.Equal(span.Parent.IsValid(), isParent)
+			env.Equal(span.Links[0].SpanContext.SpanID().String(), "3333333333333333")
+		})
+	}
 }
 
 func TestFailuresAreRecordedWithoutTheBody(t *testing.T) {

@@ -1,28 +1,18 @@
-// Package sqsotel reports pipelines to OpenTelemetry, by its conventions for messaging, and carries trace
-// context through SQS in both directions. Only programs that import it compile OpenTelemetry.
-//
-// It never records a body, an attribute's value or the text of an error, which could quote either.
+// Package sqsotel adds to package stream/streamotel what is particular to SQS: trace context in AWSTraceHeader and in SNS
+// envelopes, and the limits on a message's attributes. Only programs that import one of the two compile OpenTelemetry.
 package sqsotel
 
 import (
-	"cmp"
-	"errors"
+	"context"
 	"fmt"
 	"slices"
 
-	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
-	"go.opentelemetry.io/otel/semconv/v1.45.0/messagingconv"
 	"go.opentelemetry.io/otel/trace"
-)
 
-const (
-	instrumentationScope = "github.com/sluice/sluice/sqs/sqsotel"
-
-	pipelineKey = attribute.Key("sluice.pipeline.name")
-	stageKey    = attribute.Key("sluice.stage.name")
+	"github.com/sluice/sluice/stream"
+	"github.com/sluice/sluice/stream/streamotel"
 )
 
 // Config selects the providers. The zero Config uses OpenTelemetry's global providers.
@@ -34,14 +24,11 @@ type Config struct {
 	MaxMessageSize int
 }
 
-// Telemetry records spans and metrics. Any number of pipelines and producers may share one.
+// Telemetry records spans and metrics. Its methods Process and Observe also serve the other brokers of a pipeline. Any number
+// of pipelines and producers may share one.
 type Telemetry struct {
-	tracer     trace.Tracer
-	meter      metric.Meter
+	*streamotel.Telemetry
 	sizeLimits []int
-
-	processDuration, sendDuration metric.Float64Histogram
-	sentCount                     metric.Int64Counter
 }
 
 // New returns a Telemetry that reports to the providers in config.
@@ -49,21 +36,28 @@ func New(config Config) (*Telemetry, error) {
 	if config.MaxMessageSize < 0 {
 		return nil, fmt.Errorf("sqsotel: MaxMessageSize is %d: it must not be negative", config.MaxMessageSize)
 	}
-	tracer := cmp.Or(config.TracerProvider, otel.GetTracerProvider()).Tracer(instrumentationScope, trace.WithSchemaURL(semconv.SchemaURL))
-	meter := cmp.Or(config.MeterProvider, otel.GetMeterProvider()).Meter(instrumentationScope, metric.WithSchemaURL(semconv.SchemaURL))
-
-	// The SDK's default buckets suit milliseconds, and these durations are in seconds.
-	buckets := metric.WithExplicitBucketBoundaries(.005, .01, .025, .05, .075, .1, .25, .5, .75, 1, 2.5, 5, 7.5, 10)
-	processDuration, processErr := messagingconv.NewProcessDuration(meter, buckets)
-	sendDuration, sendErr := messagingconv.NewClientOperationDuration(meter, buckets)
-	sentCount, sentErr := messagingconv.NewClientSentMessages(meter)
-	if err := errors.Join(processErr, sendErr, sentErr); err != nil {
-		return nil, fmt.Errorf("sqsotel: %w", err)
+	telemetry, err := streamotel.New(streamotel.Config{
+		TracerProvider: config.TracerProvider, MeterProvider: config.MeterProvider, ReadSender: readSender,
+	})
+	if err != nil {
+		return nil, err
 	}
 	sizeLimits := []int{256 << 10, 1 << 20, config.MaxMessageSize}
 	slices.Sort(sizeLimits)
-	return &Telemetry{
-		tracer: tracer, meter: meter, sizeLimits: sizeLimits,
-		processDuration: processDuration.Inst(), sendDuration: sendDuration.Inst(), sentCount: sentCount.Inst(),
-	}, nil
+	return &Telemetry{telemetry, sizeLimits}, nil
+}
+
+// Send runs send, which sends one message to the named queue and waits for the outcome, in a producer span named
+// "send <queue>". It records messaging.client.operation.duration and messaging.client.sent.messages.
+func (t *Telemetry) Send(ctx context.Context, queue string, send func(context.Context) error) error {
+	return t.InterceptSend(ctx, semconv.MessagingSystemNameAWSSQS.Value.AsString(), queue, func(ctx context.Context, _ map[string]string) error {
+		return send(ctx) // Inject adds the headers that fit
+	})
+}
+
+// Sink returns an interceptor that wraps each send of an sqs.Sink to the named queue in [Telemetry.Send].
+func (t *Telemetry) Sink(queue string) stream.Interceptor {
+	return func(ctx context.Context, _ stream.Info, next func(context.Context) error) error {
+		return t.Send(ctx, queue, next)
+	}
 }

@@ -1,4 +1,4 @@
-package sqsotel
+package streamotel
 
 import (
 	"context"
@@ -12,8 +12,8 @@ import (
 	semconv "go.opentelemetry.io/otel/semconv/v1.45.0"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/stream"
+	"github.com/sluice/sluice/stream/broker"
 )
 
 var errNoReturn = errors.New("the callback did not return")
@@ -22,16 +22,16 @@ var errNoReturn = errors.New("the callback did not return")
 type tracedKey struct{}
 
 // Process is an interceptor, for a pipeline or for one stage. It wraps each callback in a consumer span named
-// "process <queue>", and records messaging.process.duration. The callback's context has the span and the
-// message's baggage.
+// "process <destination>", and records messaging.process.duration. The callback's context has the span and the
+// message's baggage. A sink that calls [broker.InterceptSend], as kafka.Sink does, sends through [Telemetry.InterceptSend].
 //
 // The span of one message is a child of the span that sent it. A batch has many senders, so its span starts a
-// trace and links to each. An item that is not derived from an SQS message gets an internal span named for its stage.
+// trace and links to each. An item that is not derived from a broker's message gets an internal span named for its stage.
 func (t *Telemetry) Process(ctx context.Context, info stream.Info, next func(context.Context) error) error {
-	messages := stream.Origins[sqs.Message](ctx)
+	messages := broker.ListMetadata(ctx)
 	op := operation{name: info.Stage, kind: trace.SpanKindInternal}
 	if len(messages) > 0 {
-		op = newMessagingOperation("process", semconv.MessagingOperationTypeProcess, findCommonQueue(messages))
+		op = newMessagingOperation("process", semconv.MessagingOperationTypeProcess, messages[0].System, findCommonDestination(messages))
 		op.kind, op.duration = trace.SpanKindConsumer, t.processDuration
 	}
 	op.attributes = append(op.attributes, buildStageAttributes(info)...)
@@ -41,25 +41,20 @@ func (t *Telemetry) Process(ctx context.Context, info stream.Info, next func(con
 	case len(messages) > 1:
 		op.options = append(op.options, trace.WithAttributes(semconv.MessagingBatchMessageCount(len(messages))))
 	}
-	return t.runOperation(op.linkToSenders(ctx, messages), op, next)
+	ctx = t.linkToSenders(broker.WithSendInterceptor(ctx, t), &op, messages)
+	return t.runOperation(ctx, op, next)
 }
 
-// Send runs send, which sends one message to the named queue and waits for the outcome, in a producer span named
-// "send <queue>". It records messaging.client.operation.duration and messaging.client.sent.messages.
-func (t *Telemetry) Send(ctx context.Context, queue string, send func(context.Context) error) error {
-	op := newMessagingOperation("send", semconv.MessagingOperationTypeSend, queue)
+// InterceptSend runs send, which sends one message and waits for the outcome, in a producer span named "send <destination>".
+// It passes the span's headers to send, and records messaging.client.operation.duration and messaging.client.sent.messages.
+// system is the kind of broker, such as "kafka".
+func (t *Telemetry) InterceptSend(ctx context.Context, system, destination string, send broker.SendFunc) error {
+	op := newMessagingOperation("send", semconv.MessagingOperationTypeSend, system, destination)
 	op.kind, op.duration, op.count = trace.SpanKindProducer, t.sendDuration, t.sentCount
 	if ctx.Value(tracedKey{}) == nil {
-		ctx = op.linkToSenders(ctx, stream.Origins[sqs.Message](ctx))
+		ctx = t.linkToSenders(ctx, &op, broker.ListMetadata(ctx))
 	}
-	return t.runOperation(ctx, op, send)
-}
-
-// Sink returns an interceptor that wraps each send of an [sqs.Sink] to the named queue in [Telemetry.Send].
-func (t *Telemetry) Sink(queue string) stream.Interceptor {
-	return func(ctx context.Context, _ stream.Info, next func(context.Context) error) error {
-		return t.Send(ctx, queue, next)
-	}
+	return t.runOperation(ctx, op, func(ctx context.Context) error { return send(ctx, FormatHeaders(ctx)) })
 }
 
 // operation is a span that is about to start, with the instruments, if any, that record its end.
@@ -72,22 +67,22 @@ type operation struct {
 	count      metric.Int64Counter
 }
 
-func newMessagingOperation(operationName string, kind attribute.KeyValue, queue string) operation {
+func newMessagingOperation(operationName string, kind attribute.KeyValue, system, destination string) operation {
 	op := operation{name: operationName}
-	op.attributes = []attribute.KeyValue{semconv.MessagingSystemNameAWSSQS, semconv.MessagingOperationName(operationName), kind}
-	if queue != "" {
-		op.name += " " + queue
-		op.attributes = append(op.attributes, semconv.MessagingDestinationName(queue))
+	op.attributes = []attribute.KeyValue{semconv.MessagingSystemNameKey.String(system), semconv.MessagingOperationName(operationName), kind}
+	if destination != "" {
+		op.name += " " + destination
+		op.attributes = append(op.attributes, semconv.MessagingDestinationName(destination))
 	}
 	return op
 }
 
-// findCommonQueue returns "" if the messages are from several queues.
-func findCommonQueue(messages []sqs.Message) string {
-	if slices.ContainsFunc(messages, func(m sqs.Message) bool { return m.Queue != messages[0].Queue }) {
+// findCommonDestination returns "" if the messages are from several destinations.
+func findCommonDestination(messages []broker.Metadata) string {
+	if slices.ContainsFunc(messages, func(m broker.Metadata) bool { return m.Destination != messages[0].Destination }) {
 		return ""
 	}
-	return messages[0].Queue
+	return messages[0].Destination
 }
 
 func buildPipelineAttributes(pipelineName string) []attribute.KeyValue {
@@ -101,22 +96,26 @@ func buildStageAttributes(info stream.Info) []attribute.KeyValue {
 	return append(buildPipelineAttributes(info.Pipeline), stageKey.String(info.Stage))
 }
 
-// linkToSenders links the operation to the senders of its messages, and returns the context to start it in.
-func (op *operation) linkToSenders(ctx context.Context, messages []sqs.Message) context.Context {
+// linkToSenders links op to the senders of its messages, and returns the context to start it in.
+func (t *Telemetry) linkToSenders(ctx context.Context, op *operation, messages []broker.Metadata) context.Context {
 	if len(messages) == 0 {
 		return ctx
 	}
-	// A span around Run would otherwise put every untraced message in one unbounded trace.
+	// The span of ctx is a link, because as a parent a span around Run would put every untraced message in one unbounded trace.
+	outerLink := trace.LinkFromContext(ctx)
 	ctx = trace.ContextWithSpanContext(context.WithValue(ctx, tracedKey{}, true), trace.SpanContext{})
 	var links []trace.Link
 	for _, m := range messages {
-		sender := Extract(ctx, m)
-		if link := trace.LinkFromContext(sender, semconv.MessagingMessageID(m.ID)); link.SpanContext.IsValid() {
-			links = append(links, link)
+		sender := t.readSender(m)
+		if sender.Span.IsValid() {
+			links = append(links, trace.Link{SpanContext: sender.Span, Attributes: []attribute.KeyValue{semconv.MessagingMessageID(m.ID)}})
 		}
 		if len(messages) == 1 {
-			ctx = sender
+			ctx = sender.Attach(ctx)
 		}
+	}
+	if outerLink.SpanContext.IsValid() {
+		links = append(links, outerLink)
 	}
 	op.options = append(op.options, trace.WithLinks(links...))
 	return ctx
@@ -127,8 +126,8 @@ func (t *Telemetry) runOperation(ctx context.Context, op operation, work func(co
 	ctx, span := t.tracer.Start(ctx, op.name, append(op.options, trace.WithSpanKind(op.kind), trace.WithAttributes(op.attributes...))...)
 	err := errNoReturn
 	defer func() {
-		// An item that was released during shutdown has not failed.
-		if err != nil && !errors.Is(err, stream.ErrReleased) {
+		// An item that was released or snoozed has not failed.
+		if err != nil && !errors.Is(err, stream.ErrReleased) && !stream.IsSnooze(err) {
 			kind := getErrorType(err)
 			op.attributes = append(op.attributes, kind)
 			span.SetAttributes(kind)

@@ -1,4 +1,4 @@
-package sqsotel
+package streamotel
 
 import (
 	"time"
@@ -44,6 +44,12 @@ var gaugeDefinitions = []metricDefinition[float64]{
 	{"sluice.stage.trouble", "1", "1 while the stage reports a health error, and otherwise 0.", func(s stageSample) (float64, bool) {
 		return encodeBool(s.Trouble != ""), true
 	}},
+	{"sluice.stage.stalled", "s", "How long all workers have been busy without a result, if that is far longer than usual, and otherwise 0.", func(s stageSample) (float64, bool) {
+		return s.StalledFor.Seconds(), len(s.Inputs) > 0
+	}},
+	{"sluice.stage.dead_letter.failing", "1", "1 while the stage's messages cannot be dead-lettered, and otherwise 0.", func(s stageSample) (float64, bool) {
+		return encodeBool(s.DeadLetterError != ""), len(s.Inputs) > 0
+	}},
 	{"sluice.stage.bottleneck", "1", "1 while the stage is the pipeline's bottleneck, and otherwise 0.", func(s stageSample) (float64, bool) {
 		return encodeBool(s.isBottleneck), true
 	}},
@@ -53,7 +59,7 @@ var gaugeDefinitions = []metricDefinition[float64]{
 	{"sluice.source.paused", "1", "1 while the source's intake is paused, and otherwise 0.", func(s stageSample) (float64, bool) {
 		return encodeBool(s.Paused || s.PauseReason != ""), len(s.Inputs) == 0
 	}},
-	{"sluice.source.retry.held", "{message}", "Messages held for a local retry.", func(s stageSample) (float64, bool) {
+	{"sluice.source.retry.held", "{message}", "Messages that are suspended in any stage, or queued behind one that is.", func(s stageSample) (float64, bool) {
 		return float64(s.Held), len(s.Inputs) == 0
 	}},
 }
@@ -68,6 +74,8 @@ var gaugeCounters = map[string]struct {
 	"oldest_age_ms":     {"sluice.source.oldest.age", "s", "The age of the oldest unfinished message that the source knows of.", 1000},
 	"open_windows":      {"sluice.stage.open_windows", "{window}", "Windows whose result has not been emitted.", 1},
 	"backlog_visible":   {"sluice.source.backlog.visible", "{message}", "Messages at the broker that wait for a consumer.", 1},
+	"backlog_age_ms":    {"sluice.source.backlog.sample_age", "s", "The time since the backlog was measured.", 1000},
+	"stuck_partitions":  {"sluice.source.stuck_partitions", "{partition}", "Partitions whose commit an unfinished record blocks.", 1},
 	"backlog_in_flight": {"sluice.source.backlog.in_flight", "{message}", "Messages at the broker that any consumer has received and not deleted.", 1},
 }
 

@@ -1,9 +1,12 @@
-package sqsotel
+package streamotel
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"strings"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -14,9 +17,13 @@ import (
 )
 
 const (
-	eventKey = attribute.Key("sluice.event.name")
-	stateKey = attribute.Key("sluice.pipeline.state")
+	eventKey  = attribute.Key("sluice.event.name")
+	stateKey  = attribute.Key("sluice.pipeline.state")
+	reasonKey = attribute.Key("sluice.suspension.reason")
 )
+
+// systemsByPackage holds the names that OpenTelemetry's conventions give to brokers, where they differ from the package's.
+var systemsByPackage = map[string]string{"sqs": "aws.sqs", "postgres": "postgresql"}
 
 // Observe reports p's snapshot whenever metrics are collected, until the registration is unregistered. Call it after
 // the graph is built, and give each observed pipeline a distinct [stream.Name].
@@ -25,7 +32,7 @@ const (
 // such as a source's requests, are in sluice.stage.events, with the attribute sluice.event.name.
 func (t *Telemetry) Observe(p *stream.Pipeline) (metric.Registration, error) {
 	if p == nil {
-		return nil, errors.New("sqsotel: Observe: p is nil: pass the result of stream.New")
+		return nil, errors.New("streamotel: Observe: p is nil: pass the result of stream.New")
 	}
 	set := instrumentSet{meter: t.meter}
 	for _, definition := range counterDefinitions {
@@ -41,11 +48,12 @@ func (t *Telemetry) Observe(p *stream.Pipeline) (metric.Registration, error) {
 		}})
 	}
 	set.addEventCounter()
+	set.addSuspendedGauge()
 	set.addConsumedCounter()
 	status, err := t.meter.Float64ObservableGauge("sluice.pipeline.status", metric.WithUnit("{pipeline}"),
 		metric.WithDescription("1 for the pipeline's current state, and 0 for the other states."))
 	if err := errors.Join(set.err, err); err != nil {
-		return nil, fmt.Errorf("sqsotel: %w", err)
+		return nil, fmt.Errorf("streamotel: %w", err)
 	}
 	return t.meter.RegisterCallback(func(_ context.Context, observer metric.Observer) error {
 		snapshot := p.Snapshot()
@@ -100,7 +108,7 @@ func (set *instrumentSet) addGauge(d metricDefinition[float64]) {
 
 func (set *instrumentSet) addEventCounter() {
 	counter, err := set.meter.Int64ObservableCounter("sluice.stage.events", metric.WithUnit("{event}"),
-		metric.WithDescription("An operator's own counts, such as requests to SQS."))
+		metric.WithDescription("An operator's own counts, such as requests to a broker."))
 	set.addInstrument(counter, err, func(observer metric.Observer, s stageSample, attributes metric.ObserveOption) {
 		for name, count := range s.Counters {
 			if _, isGauge := gaugeCounters[name]; !isGauge {
@@ -110,13 +118,33 @@ func (set *instrumentSet) addEventCounter() {
 	})
 }
 
-// addConsumedCounter counts at an SQS source, because an interceptor would count a message at every stage.
+// addSuspendedGauge reports every reason for each stage that is not a source, so that a series returns to zero.
+func (set *instrumentSet) addSuspendedGauge() {
+	gauge, err := set.meter.Int64ObservableGauge("sluice.stage.suspended", metric.WithUnit("{message}"),
+		metric.WithDescription("Messages that wait to be retried in the stage."))
+	set.addInstrument(gauge, err, func(observer metric.Observer, s stageSample, attributes metric.ObserveOption) {
+		if len(s.Inputs) == 0 {
+			return
+		}
+		counts := map[string]int{"outage": 0, "isolation": 0, "backoff": 0, "snooze": 0}
+		maps.Copy(counts, s.SuspendReasons)
+		for reason, count := range counts {
+			observer.ObserveInt64(gauge, int64(count), attributes, metric.WithAttributes(reasonKey.String(reason)))
+		}
+	})
+}
+
+// addConsumedCounter counts at a source, because an interceptor would count a message at every stage.
 func (set *instrumentSet) addConsumedCounter() {
 	consumed, err := messagingconv.NewClientConsumedMessagesObservable(set.meter)
 	set.addInstrument(consumed.Inst(), err, func(observer metric.Observer, s stageSample, attributes metric.ObserveOption) {
-		count, hasCount := s.Counters["received"]
-		if queue, hasQueue := s.Settings["queue"]; hasCount && hasQueue {
-			receive := newMessagingOperation("receive", semconv.MessagingOperationTypeReceive, queue)
+		if count, ok := s.Counters["received"]; ok {
+			system, _, _ := strings.Cut(s.Kind, ".") // as in "kafka.Source"
+			destination := cmp.Or(s.Settings["queue"], s.Settings["topics"])
+			if strings.Contains(destination, ",") {
+				destination = "" // the count is of several
+			}
+			receive := newMessagingOperation("receive", semconv.MessagingOperationTypeReceive, cmp.Or(systemsByPackage[system], system), destination)
 			observer.ObserveInt64(consumed.Inst(), count, attributes, metric.WithAttributes(receive.attributes...))
 		}
 	})
