@@ -24,7 +24,7 @@ const (
 //	failing         a stage cannot work, as in an outage
 //	draining        Run is finishing the work that has started
 //	paused          a source has stopped or reduced its intake
-//	falling_behind  a source's backlog is growing
+//	falling_behind  a source's backlog is growing, or its commits are stuck
 //	some_errors     some items have failed in the last minute, or wait for a retry
 //	trend_unknown   messages have waited, and it is not known yet whether the backlog grows
 //	not_started     Run has not been called
@@ -49,7 +49,7 @@ var statusDefinitions = []statusDefinition{
 	{"failing", "critical", "Processing fails at %s."},
 	{"draining", "warning", "The pipeline is finishing the work that has started."},
 	{"paused", "warning", "Intake is paused at %s."},
-	{"falling_behind", "warning", "Messages arrive at %s faster than they are processed."},
+	{"falling_behind", "warning", "Processing does not keep up with %s."},
 	{"some_errors", "warning", "Some items fail at %s."},
 	{"trend_unknown", "neutral", "It is not known yet whether the backlog of %s is growing."},
 	{"not_started", "neutral", "Run has not been called."},
@@ -81,7 +81,7 @@ type Health struct {
 // Problem is one finding about one stage.
 type Problem struct {
 	// Kind is "error", "stalled", "failing", "paused", "backlog", "dead-letter failure", "errors", "suspended",
-	// "tenant down" or "discards".
+	// "tenant down", "stuck commit", "lost records" or "discards".
 	Kind     string   `json:"kind"`
 	Severity Severity `json:"severity"`
 	// Stage is empty for the error of Run.
@@ -156,6 +156,13 @@ func assessStage(stage *StageSnapshot, now time.Time) (findings []finding) {
 	if age := now.Sub(stage.LastDiscardAt); age < recentEventAge {
 		addFinding("healthy", "discards", stage.LastDiscard, fmt.Sprintf("%d in total, the last %v ago", stage.Discarded, age.Round(time.Second)))
 		findings[len(findings)-1].Severity = "neutral"
+	}
+	if count := stage.Counters["stuck_partitions"]; count > 0 {
+		addFinding("falling_behind", "stuck commit", "an unfinished record keeps its partition's offset from being committed", fmt.Sprintf("partitions: %d", count))
+	}
+	if count := stage.Counters["lost_records"]; count > 0 { // it stays listed, so it does not change the status
+		addFinding("healthy", "lost records", "the broker's retention deleted them before they were fetched", fmt.Sprintf("%d in total", count))
+		findings[len(findings)-1].Severity = "warning"
 	}
 
 	oldestAge, hasAge := stage.Counters["oldest_age_ms"]

@@ -201,8 +201,7 @@ func takeStageSnapshot(stage *Stage, allowsRequests bool) StageSnapshot {
 // describeTrouble returns why stage cannot work, or "".
 func describeTrouble(stage *Stage, snapshot *StageSnapshot, healthChecks []func() error) string {
 	var problems []string
-	// A stage can still work if it has an idle worker and has read all its input.
-	if snapshot.StalledFor > 0 && (snapshot.Waiting > 0 || snapshot.Busy >= snapshot.WorkerLimit) {
+	if isBlockedByStall(snapshot) {
 		problems = append(problems, fmt.Sprintf("no call has returned for %v", snapshot.StalledFor.Round(time.Second)))
 	}
 	for _, check := range healthChecks {

@@ -3,11 +3,13 @@ package engine
 import "time"
 
 // A stage is stalled when it has been busy without progress for stallLatencyFactor times its mean latency, and for at
-// least minStallTime. Until it has finished an item its latency is unknown, and firstItemStallTime applies.
+// least minStallTime. Until it has finished an item its latency is unknown, and firstItemStallTime applies. Its jobs may
+// always be long, so such a stall is not trouble before firstItemTroubleTime.
 const (
-	stallLatencyFactor = 10
-	minStallTime       = 30 * time.Second
-	firstItemStallTime = time.Minute
+	stallLatencyFactor   = 10
+	minStallTime         = 30 * time.Second
+	firstItemStallTime   = time.Minute
+	firstItemTroubleTime = 15 * time.Minute
 )
 
 // stallDetector finds how long a stage has made no progress, with no work for each item and no timer. Its times are the
@@ -54,4 +56,12 @@ func (d *stallDetector) measureStall(snapshot *StageSnapshot, sample activitySam
 		return 0
 	}
 	return elapsed
+}
+
+// isBlockedByStall reports whether a stall keeps the stage from working. A stage still can if it has an idle worker and
+// has read all its input.
+func isBlockedByStall(snapshot *StageSnapshot) bool {
+	isLatencyKnown := snapshot.In > uint64(snapshot.Busy)
+	isBlocked := snapshot.Waiting > 0 || snapshot.Busy >= snapshot.WorkerLimit
+	return snapshot.StalledFor > 0 && isBlocked && (isLatencyKnown || snapshot.StalledFor >= firstItemTroubleTime)
 }

@@ -24,7 +24,7 @@ import (
 // readDelay is the browser's virtual time between loading the pages and reading them.
 const readDelay = 25 * time.Second
 
-var windowWidths = map[string]int{"laptop": 1280, "phone": 360}
+var windowWidths = map[string]int{"laptop": 1366, "phone": 390}
 
 //go:embed testdata/frames.js
 var framesScript string
@@ -32,6 +32,7 @@ var framesScript string
 // A pageView is what testdata/frames.js reads from a page.
 type pageView struct {
 	Title, Connection, Status, Problems string
+	Worst, Selection                    string // Worst is empty if it is outside the window
 	Tiles                               map[string]string
 	StageNames                          []string
 	EdgeCount, ImageCount               int
@@ -88,7 +89,7 @@ func viewPages(t *testing.T, recordings map[string][]recordedResponse) (views ma
 		for windowName, width := range windowWidths {
 			name := recordingName + "/" + windowName
 			mux.Handle("/"+name+"/", newReplayHandler(responses))
-			document += fmt.Sprintf(`<iframe name="%[1]s" src="/%[1]s/" width="%d" height="800"></iframe>`, name, width)
+			document += fmt.Sprintf(`<iframe name="%[1]s" src="/%[1]s/" width="%d" height="500"></iframe>`, name, width)
 		}
 	}
 	mux.HandleFunc("/{$}", func(w http.ResponseWriter, _ *http.Request) {

@@ -86,8 +86,10 @@ func TestHungStageIsStalledOnTheFirstSnapshot(t *testing.T) {
 				time.Sleep(70 * time.Second)
 				health := service.readSnapshot(is).Health
 				is.Equal(health.Summary, "No call returns at save.")
-				is.Equal(getProbeStatuses(service.handler), [2]int{200, 503})
+				is.Equal(health.IsReady, !strings.HasPrefix(name, "after")) // a first call may be a long job
 				is.Equal(service.watchStatuses(is, 30, 0), []stream.HealthStatus{"stalled"})
+				time.Sleep(15 * time.Minute)
+				is.Equal(getProbeStatuses(service.handler), [2]int{200, 503})
 			})
 		})
 	}
@@ -100,14 +102,13 @@ func TestLongCallsAreNotAStall(t *testing.T) {
 				time.Sleep(time.Second)
 			}
 			return nil
-		}, stream.Workers(2))
+		})
 	}
 	runService(t, "billing", build, func(is *is.I, service testService) {
-		service.sendMessages(1)
-		time.Sleep(4 * time.Minute)
-		is.True(service.readSnapshot(is).Health.IsReady) // the other worker is idle
-		time.Sleep(2 * time.Minute)
 		service.sendMessages(100)
+		time.Sleep(4 * time.Minute)
+		is.True(service.readSnapshot(is).Health.IsReady) // during the first call
+		time.Sleep(2 * time.Minute)
 		for range 10 {
 			time.Sleep(4 * time.Minute)
 			is.Equal(service.readSnapshot(is).Stages[1].StalledFor, time.Duration(0))

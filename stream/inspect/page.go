@@ -14,8 +14,8 @@ var (
 	pageStyle string
 	//go:embed page/format.js
 	formatScript string
-	//go:embed page/health.js
-	healthScript string
+	//go:embed page/history.js
+	historyScript string
 	//go:embed page/graph.js
 	graphScript string
 	//go:embed page/summary.js
@@ -32,9 +32,10 @@ const pageTemplate = `<!doctype html>
 <title>Sluice</title>
 <link rel="icon" href="data:,">
 <style>%s</style>
-<header><h1>Sluice</h1><span id="connection" role="status"></span><nav></nav></header>
+<header id="bar"><h1>Sluice</h1><b id="worst" role="status"></b><span id="connection"></span></header>
 <noscript>This page needs JavaScript. The same data is in <a href="stages.txt">stages.txt</a>.</noscript>
 <main></main>
+<nav></nav>
 <script>%s</script>
 </html>
 `
@@ -43,7 +44,7 @@ const securityPolicy = "default-src 'none'; style-src '%s'; script-src '%s'; con
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 
 func servePage(w http.ResponseWriter) {
-	script := formatScript + healthScript + graphScript + summaryScript + mainScript
+	script := formatScript + historyScript + graphScript + summaryScript + mainScript
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.Header().Set("Content-Security-Policy", fmt.Sprintf(securityPolicy, hashSource(pageStyle), hashSource(script)))
 	fmt.Fprintf(w, pageTemplate, pageStyle, script)

@@ -14,6 +14,10 @@ func TestPageInBrowser(t *testing.T) {
 	if os.Getenv("SLUICE_BROWSER") == "" {
 		t.Skip("set SLUICE_BROWSER=chromium to test the page in a browser")
 	}
+	checkUnreachable := func(is *is.I, view pageView) {
+		is.Equal([]string{view.Worst, view.Status}, []string{"No response", "Unknown"})
+		is.True(strings.Contains(view.Connection, "HTTP 502"))
+	}
 	checks := map[string]func(*is.I, pageView){
 		"healthy": func(is *is.I, view pageView) {
 			is.Equal(view.Title, "Healthy · billing · Sluice")
@@ -45,10 +49,20 @@ func TestPageInBrowser(t *testing.T) {
 			is.True(slices.Contains(view.StageNames, specialNames[0]) && slices.Contains(view.StageNames, `\u{202e}evil`))
 			is.Equal(view.ImageCount, 0)
 		},
-		"unreachable": func(is *is.I, view pageView) {
-			is.Equal(view.Title, "No response · Sluice")
-			is.True(strings.Contains(view.Connection, "HTTP 502"))
+		"stalled": func(is *is.I, view pageView) { is.Equal(view.Status, "Stalled") },
+		"problems": func(is *is.I, view pageView) {
+			for _, expected := range []string{"errorsprice", "no price for SKU 17", "errorssave", "\n\tcaused by: quota exceeded", "discardsdecode", "unknown event type"} {
+				is.True(strings.Contains(view.Problems, expected))
+			}
 		},
+		"names": func(is *is.I, view pageView) {
+			is.Equal(view.StageNames[1:4], longNames)
+			is.True(len(view.StageNames[4]) < 120)
+		},
+		"paused-third-selected": func(is *is.I, view pageView) {
+			is.Equal([]string{view.Worst, view.Selection}, []string{"Paused · refunds", "orders"})
+		},
+		"unreachable": checkUnreachable, "unreachable-selected": checkUnreachable, "unreachable-hidden": checkUnreachable,
 	}
 	for name, view := range viewPages(t, recordScenarios(t)) {
 		t.Run(name, func(t *testing.T) {
@@ -58,6 +72,7 @@ func TestPageInBrowser(t *testing.T) {
 				}
 			}()
 			is := is.New(t)
+			is.Equal(view.Title, view.Worst+" · Sluice")
 			is.True(!view.IsClipped)
 			is.True(!view.HasOverlap)
 			recordingName, _, _ := strings.Cut(name, "/")

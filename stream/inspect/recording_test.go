@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -27,10 +29,10 @@ type recordedResponse struct {
 type messageStream = stream.Stream[sqs.Message]
 
 // recordSnapshots runs the graph that build adds to an SQS source, in virtual time and at 20 messages a second.
-// After ten seconds it reads snapshot.json once a second.
+// After 30 seconds it reads snapshot.json once a second.
 func recordSnapshots(t *testing.T, pipelineName string, build func(messageStream)) (responses []recordedResponse) {
 	runService(t, pipelineName, build, func(_ *is.I, service testService) {
-		for second := -10; second < recordedSeconds; second++ {
+		for second := -30; second < recordedSeconds; second++ {
 			for i := range 20 {
 				service.queue.Send(fmt.Sprint(i))
 				time.Sleep(50 * time.Millisecond)
@@ -84,17 +86,49 @@ func buildWideGraph(in messageStream) {
 	}
 }
 
+var longNames = []string{
+	"enrich-order-with-customer-profile-from-crm-eu-west-1", "enrich-order-with-customer-profile-from-crm-eu-west-2",
+	"enrich-order-with-customer-profile-from-crm-eu-west-3",
+}
+
+// joinRecordings returns the responses of one handler for the pipelines of all recordings.
+func joinRecordings(recordings ...[]recordedResponse) []recordedResponse {
+	joined := slices.Clone(recordings[0])
+	for i := range joined {
+		var snapshots []string
+		for _, recording := range recordings {
+			snapshots = append(snapshots, strings.Trim(recording[i].body, "[]\n"))
+		}
+		joined[i].body = "[" + strings.Join(snapshots, ",") + "]"
+	}
+	return joined
+}
+
 // recordScenarios returns the recordings by name.
 func recordScenarios(t *testing.T) map[string][]recordedResponse {
 	const sinkDuration = 60 * time.Millisecond
 	healthy := recordSnapshots(t, "billing", newLinearGraph(sinkDuration, returnNoError))
+	paused := recordSnapshots(t, "refunds", buildPausedGraph)
 	return map[string][]recordedResponse{
-		"healthy":     healthy,
-		"unreachable": healthy[:5],
-		"outage":      recordSnapshots(t, "billing", newLinearGraph(sinkDuration, func(sqs.Message) error { return errDatabaseDown })),
-		"slow":        recordSnapshots(t, "billing", newLinearGraph(500*time.Millisecond, returnNoError)),
-		"paused":      recordSnapshots(t, "billing", buildPausedGraph),
-		"wide":        recordSnapshots(t, "billing", buildWideGraph),
+		"healthy":               healthy,
+		"unreachable":           healthy[:5],
+		"unreachable-selected":  healthy[:5],
+		"unreachable-hidden":    healthy[:5],
+		"paused-third-selected": append(joinRecordings(healthy, healthy, healthy)[:5], joinRecordings(healthy, healthy, paused)[5:]...),
+		"problems":              recordSnapshots(t, "billing", buildGraphWithProblems),
+		"stalled": recordSnapshots(t, "billing", func(in messageStream) {
+			stages.AckSink(addMap(in, "decode"), hangAfter[sqs.Message](20), stream.Name("save"))
+		}),
+		"names": recordSnapshots(t, strings.Repeat("billing", 1500), func(in messageStream) {
+			for _, name := range longNames {
+				in = stages.Filter(in, func(sqs.Message) bool { return true }, stream.Name(name))
+			}
+			addSink(in, strings.Repeat("x", 10_000), time.Millisecond, returnNoError)
+		}),
+		"outage": recordSnapshots(t, "billing", newLinearGraph(sinkDuration, func(sqs.Message) error { return errDatabaseDown })),
+		"slow":   recordSnapshots(t, "billing", newLinearGraph(500*time.Millisecond, returnNoError)),
+		"paused": paused,
+		"wide":   recordSnapshots(t, "billing", buildWideGraph),
 		"markup": recordSnapshots(t, specialNames[0], func(in messageStream) {
 			for _, name := range specialNames {
 				in = stages.Filter(in, func(sqs.Message) bool { return true }, stream.Name(name))

@@ -95,11 +95,15 @@ func listSettings(s stream.StageSnapshot) []string {
 	return pairs
 }
 
+func formatVerdict(health stream.Health) string {
+	return fmt.Sprintf("%s. %s", health.Status, quoteUnprintable(health.Summary))
+}
+
 // listHealthLines returns a line for the verdict, unless the state implies it, and a line for each problem.
 func listHealthLines(p stream.Snapshot) []string {
 	var lines []string
 	if p.State == stream.Running || p.State == stream.Stopping {
-		lines = append(lines, fmt.Sprintf("health: %s. %s", p.Health.Status, quoteUnprintable(p.Health.Summary)))
+		lines = append(lines, "health: "+formatVerdict(p.Health))
 	}
 	for _, problem := range p.Health.Problems {
 		line := problem.Kind

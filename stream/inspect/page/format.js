@@ -19,6 +19,11 @@ function createSVGElement(tag, attributes, ...children) {
 // escapeControls replaces control characters and direction marks with their escape sequences.
 const escapeControls = (text) => text.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (c) => `\\u{${c.codePointAt(0).toString(16)}}`);
 
+// formatCause keeps the line breaks and tabs of an error.
+const formatCause = (text) => text.split(/\r?\n/).map((line) => line.split("\t").map(escapeControls).join("\t")).join("\n");
+
+const formatStatus = (status) => status[0].toUpperCase() + status.slice(1).replaceAll("_", " ");
+
 const formatCount = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
 const formatExact = new Intl.NumberFormat("en").format;
 const formatRate = (rate) => (rate === undefined ? "–" : `${formatCount(rate < 10 ? Math.round(rate * 10) / 10 : Math.round(rate))}/s`);

@@ -1,6 +1,6 @@
-// The graph's dimensions, in pixels. Cards have a fixed height, so the layout needs no measurement except the width.
-const horizontalCard = { minWidth: 144, maxWidth: 280, height: 92, columnGap: 28, rowGap: 12 };
-const verticalCard = { twoLineHeight: 60, oneLineHeight: 38, minOneLineWidth: 760, rowGap: 8, trackPitch: 14, maxGutterFraction: 0.25 };
+// The graph's dimensions, in pixels. Names wrap instead of being cut, so all cards get the height of the tallest.
+const horizontalCard = { minWidth: 144, maxWidth: 280, widthPerCharacter: 4.5, columnGap: 28, rowGap: 12 };
+const verticalCard = { minOneLineWidth: 760, rowGap: 8, trackPitch: 14, maxGutterFraction: 0.25 };
 
 // buildGraph gives each stage a depth and a track. A track is a path through the graph: a stage's first output
 // continues its track and each other output starts a new one, so no edge passes through a stage. The nodes are
@@ -31,19 +31,19 @@ function buildGraph(stages) {
 }
 
 // layOutHorizontally uses a column for each depth and a row for each track; a track with no stage has no height.
-// It returns undefined if the columns do not fit.
-function layOutHorizontally({ nodes, trackCount }, availableWidth) {
-  const { minWidth, maxWidth, height, columnGap, rowGap } = horizontalCard;
+// It returns undefined if the columns do not fit, or if a name would need more than about two lines.
+function layOutHorizontally({ nodes, trackCount }, availableWidth, measureHeight) {
+  const { minWidth, maxWidth, widthPerCharacter, columnGap, rowGap } = horizontalCard;
   const columnCount = Math.max(0, ...nodes.map((node) => node.depth)) + 1;
   const width = Math.min(maxWidth, Math.floor((availableWidth + columnGap) / columnCount - columnGap));
-  if (width < minWidth) return undefined;
+  if (width < Math.max(minWidth, ...nodes.map(({ stage }) => stage.name.length * widthPerCharacter))) return undefined;
+  const height = measureHeight("horizontal", width);
   const stageTracks = new Set(nodes.map((node) => node.track)), rowTops = [0];
   for (let track = 0; track < trackCount; track++) rowTops.push(rowTops[track] + (stageTracks.has(track) ? height : 0) + rowGap);
   const getLeft = (node) => node.depth * (width + columnGap), getMiddle = (track) => (rowTops[track] + rowTops[track + 1] - rowGap) / 2;
   const formatBend = (x, fromTrack, toTrack) =>
     `C${x + columnGap / 2},${getMiddle(fromTrack)} ${x + columnGap / 2},${getMiddle(toTrack)} ${x + columnGap},${getMiddle(toTrack)}`;
   return {
-    className: "horizontal",
     height: rowTops.at(-1) - rowGap + 2,
     getBox: (node) => ({ left: getLeft(node), top: getMiddle(node.track) - height / 2, width, height }),
     formatPath({ from, to, track }) {
@@ -55,17 +55,16 @@ function layOutHorizontally({ nodes, trackCount }, availableWidth) {
 }
 
 // layOutVertically uses a row for each stage and draws the tracks in a gutter, so it fits any width.
-function layOutVertically({ nodes, trackCount }, availableWidth) {
-  const { twoLineHeight, oneLineHeight, minOneLineWidth, rowGap, trackPitch, maxGutterFraction } = verticalCard;
-  const isOneLine = availableWidth >= minOneLineWidth, height = isOneLine ? oneLineHeight : twoLineHeight;
+function layOutVertically({ nodes, trackCount }, availableWidth, measureHeight) {
+  const { minOneLineWidth, rowGap, trackPitch, maxGutterFraction } = verticalCard;
   const pitch = Math.min(trackPitch, (availableWidth * maxGutterFraction) / trackCount), left = Math.ceil(pitch * (trackCount - 1)) + 20;
+  const height = measureHeight(availableWidth >= minOneLineWidth ? "vertical one-line" : "vertical", availableWidth - left);
   const rowIndexes = new Map(nodes.map((node, i) => [node, i]));
   const getX = (track) => 6 + track * pitch, getY = (node) => rowIndexes.get(node) * (height + rowGap) + height / 2;
   const bendHeight = (height + rowGap) / 2;
   const formatBend = (y, fromTrack, toTrack) =>
     `C${getX(fromTrack)},${y + bendHeight / 2} ${getX(toTrack)},${y + bendHeight / 2} ${getX(toTrack)},${y + bendHeight}`;
   return {
-    className: isOneLine ? "vertical one-line" : "vertical",
     height: nodes.length * (height + rowGap) - rowGap,
     getBox: (node) => ({ left, top: getY(node) - height / 2, width: availableWidth - left, height }),
     getMarker: (node) => ({ cx: getX(node.track), cy: getY(node), r: 4.5 }),
@@ -78,36 +77,51 @@ function listStageFacts(stage) {
   const counters = stage.counters ?? {}, workerLimit = stage.worker_limit || stage.workers;
   if (isSource(stage)) {
     return [
-      counters.backlog_visible !== undefined && `${formatCount(counters.backlog_visible)} in backlog`,
+      counters.backlog_visible !== undefined && !(counters.backlog_age_ms > maxBacklogAge) && `${formatCount(counters.backlog_visible)} in backlog`,
       stage.held && `${formatCount(stage.held)} held`,
     ];
   }
-  return [`${stage.busy}/${workerLimit} busy`, stage.waiting + stage.holding && `${formatCount(stage.waiting + stage.holding)} queued`];
+  return [
+    `${stage.busy}/${workerLimit} busy`,
+    stage.waiting + stage.holding && `${formatCount(stage.waiting + stage.holding)} queued`,
+    stage.suspended && `${formatCount(stage.suspended)} suspended`,
+  ];
 }
 
-function createStageCard({ stage, rate, condition }, box) {
+function createStageCard({ stage, rate, condition }, hasLoad) {
   const name = escapeControls(stage.name), loadBar = createElement("div");
-  loadBar.style.width = `${100 * stage.load}%`;
+  loadBar.style.width = `${hasLoad ? 100 * stage.load : 0}%`;
   const card = createElement("article", `stage ${condition?.severity ?? ""}`,
     createElement("h4", "", name),
-    createElement("p", "kind", condition ? createElement("span", "badge", condition.label) : escapeControls(stage.kind)),
+    createElement("p", "kind", condition ? createElement("span", "badge", condition.kind) : escapeControls(stage.kind)),
     createElement("p", "rate", createElement("b", "", formatRate(rate)),
-      stage.in > 0 && stage.latency_ns > 0 && createElement("span", "", formatDuration(stage.latency_ns / 1e6))),
+      hasLoad && stage.in > 0 && stage.latency_ns > 0 && createElement("span", "", formatDuration(stage.latency_ns / 1e6))),
     createElement("p", "facts", listStageFacts(stage).filter(Boolean).join(" · ")),
     !isSource(stage) && createElement("div", "load", loadBar));
-  card.title = `${name}: ${formatExact(stage.in)} in, ${formatExact(stage.out)} out, ${formatExact(stage.failed)} failed, load ${Math.round(100 * stage.load)}%`;
-  for (const [property, value] of Object.entries(box)) card.style[property] = `${value}px`;
+  card.title = `${name}: ${formatExact(stage.in)} in, ${formatExact(stage.out)} out, ${formatExact(stage.failed)} failed`;
   return card;
 }
 
 function renderGraph(container, history) {
-  const sample = history.at(-1), graph = buildGraph(listStages(sample.pipeline));
+  const { pipeline } = history.at(-1), graph = buildGraph(listStages(pipeline)), hasLoad = hasCurrentLoad(history);
   for (const node of graph.nodes) {
     const field = node.stage.in > 0 ? "in" : "out"; // a source reads no items
     node.rate = computeRate(history, (pipeline) => listStages(pipeline)[node.index]?.[field] ?? 0);
-    node.condition = assessStage(node.stage, sample);
+    node.condition = listProblems(pipeline).find(({ stage }) => stage === node.stage.name);
+    if (hasLoad && node.stage.name === pipeline.bottleneck) node.condition ??= { kind: "bottleneck", severity: "info" };
+    node.card = createStageCard(node, hasLoad);
   }
-  const layout = layOutHorizontally(graph, container.clientWidth) ?? layOutVertically(graph, container.clientWidth);
+  const cards = graph.nodes.map((node) => node.card);
+  container.replaceChildren(...cards);
+  function measureHeight(className, width) {
+    container.className = `graph ${className}`;
+    for (const card of cards) card.style.width = `${width}px`;
+    return Math.max(0, ...cards.map((card) => card.offsetHeight));
+  }
+  const layout = layOutHorizontally(graph, container.clientWidth, measureHeight) ?? layOutVertically(graph, container.clientWidth, measureHeight);
+  for (const node of graph.nodes) {
+    for (const [property, value] of Object.entries(layout.getBox(node))) node.card.style[property] = `${value}px`;
+  }
   // Active edges are drawn last, so that they are visible where edges overlap.
   const isActive = ({ from, to }) => from.rate > 0 && to.rate > 0;
   const paths = graph.edges.toSorted((a, b) => isActive(a) - isActive(b))
@@ -115,9 +129,6 @@ function renderGraph(container, history) {
   const markers = layout.getMarker
     ? graph.nodes.map((node) => createSVGElement("circle", { ...layout.getMarker(node), class: node.condition?.severity ?? "" }))
     : [];
-  container.className = `graph ${layout.className}`;
   container.style.height = `${Math.max(0, layout.height)}px`;
-  container.replaceChildren(
-    createSVGElement("svg", { "aria-hidden": "true" }, ...paths, ...markers),
-    ...graph.nodes.map((node) => createStageCard(node, layout.getBox(node))));
+  container.prepend(createSVGElement("svg", { "aria-hidden": "true" }, ...paths, ...markers));
 }

@@ -3,44 +3,76 @@ const pollInterval = 1000;
 const requestTimeout = 5000;
 const maxSampleGap = 10e3;
 const maxSampleCount = 180;
-const severityOrder = ["critical", "warning", "neutral", "good"];
 
 let samples = []; // { pipelines, time, serverTime }, oldest first
+let connectionError; // of the latest poll
+let pollTimer; // undefined while a poll is in progress
 const views = []; // one for each pipeline
 
 // createView returns the elements that persist between renders, so that the details keep their state and focus.
 function createView() {
   const [summary, graph, details] = ["summary", "graph", "details"].map((className) => createElement("div", className));
+  const header = createElement("header", "", createElement("h2"), createElement("p", "status"), createElement("p", "explanation"));
   const disclosure = createElement("details", "", createElement("summary", "", "Settings and counters"), details);
-  const section = createElement("section", "", summary, graph, disclosure);
+  const section = createElement("section", "", header, summary, graph, disclosure);
   disclosure.addEventListener("toggle", renderPage);
   document.querySelector("main").append(section);
-  return { section, summary, graph, disclosure, details };
+  return { section, header, summary, graph, disclosure, details };
 }
 
-function renderPipeline(view, history) {
-  const sample = history.at(-1), { pipeline } = sample;
-  const problems = listProblems(sample), trend = computeBacklogTrend(history), status = assessPipeline(pipeline, problems, trend);
-  view.section.className = status.severity;
-  view.section.style.order = status.severity === "critical" ? -1 : 0;
-  view.summary.replaceChildren(createStatusHeader(pipeline, status), createProblemList(pipeline, problems), createTiles(history, trend));
+// setText keeps a selection in element, unless the text changes.
+function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+function renderStatus(view, pipeline) {
+  const { status, severity, summary } = connectionError ? { status: "unknown", severity: "neutral", summary: "" } : pipeline.health;
+  view.section.className = severity;
+  [pipeline.name, formatStatus(status), summary].forEach((text, i) => setText(view.header.children[i], escapeControls(text)));
+}
+
+function renderFigures(view, history) {
+  const { pipeline, serverTime } = history.at(-1);
+  view.section.style.order = Math.min(2, severityOrder.indexOf(pipeline.health.severity));
+  view.summary.replaceChildren(createProblemList(pipeline), createTiles(history));
   renderGraph(view.graph, history);
-  view.details.replaceChildren(...(view.disclosure.open ? listStages(pipeline).map((stage) => createStageDetails(stage, sample.serverTime)) : []));
-  return { ...status, name: pipeline.name };
+  view.details.replaceChildren(...(view.disclosure.open ? listStages(pipeline).map((stage) => createStageDetails(stage, serverTime)) : []));
+}
+
+// describeWorstStatus returns what the window's title and the bar at the top show.
+function describeWorstStatus(pipelines) {
+  if (connectionError) return { severity: "critical", text: "No response" };
+  const getRank = ({ health }) => severityOrder.indexOf(health.severity);
+  const [worst, ...others] = pipelines.toSorted((a, b) => getRank(a) - getRank(b));
+  if (!worst) return { severity: "neutral", text: "No pipelines" };
+  const equalCount = others.filter(({ health }) => health.status === worst.health.status).length;
+  return { severity: worst.health.severity, text: `${formatStatus(worst.health.status)} · ${escapeControls(worst.name)}${equalCount ? ` and ${equalCount} more` : ""}` };
+}
+
+function describeConnection(hasSelection) {
+  if (!connectionError) return hasSelection ? "The figures are not updated while text is selected." : "live";
+  const age = samples.length ? ` The figures are from ${formatAge(Math.max(2e3, performance.now() - samples.at(-1).time))}.` : "";
+  return `The process does not respond (${connectionError.message}).${age}`;
 }
 
 function renderPage() {
-  if (!samples.length) return;
-  const { pipelines } = samples.at(-1);
+  const pipelines = samples.at(-1)?.pipelines ?? [], worst = describeWorstStatus(pipelines);
+  const hasSelection = getSelection().type === "Range"; // rendering the figures would clear it
+  document.title = `${worst.text} · Sluice`;
+  document.body.className = connectionError || hasSelection ? "outdated" : "";
+  document.getElementById("bar").className = worst.severity;
+  setText(document.getElementById("worst"), worst.text);
+  setText(document.getElementById("connection"), describeConnection(hasSelection));
   for (const view of views.splice(pipelines.length)) view.section.remove();
-  const statuses = pipelines.map((_, i) =>
-    renderPipeline((views[i] ??= createView()), samples.map(({ pipelines, ...times }) => ({ pipeline: pipelines[i], ...times }))));
-  const [worst] = statuses.sort((a, b) => severityOrder.indexOf(a.severity) - severityOrder.indexOf(b.severity));
-  document.title = worst ? `${worst.label} · ${escapeControls(worst.name)} · Sluice` : "Sluice";
+  for (const [i, pipeline] of pipelines.entries()) {
+    renderStatus((views[i] ??= createView()), pipeline);
+    if (!hasSelection) renderFigures(views[i], samples.map(({ pipelines, ...times }) => ({ pipeline: pipelines[i], ...times })));
+  }
 }
 
 async function fetchSample() {
-  const response = await fetch(baseURL + "snapshot.json", { signal: AbortSignal.timeout(requestTimeout) });
+  // A hidden tab keeps its title current, but causes no requests to the broker.
+  const response = await fetch(`${baseURL}snapshot.json${document.hidden ? "?passive" : ""}`, { signal: AbortSignal.timeout(requestTimeout) });
   if (!response.ok) throw new Error(`HTTP ${response.status}`);
   // An error's age is taken from the server's clock, because the browser's may differ.
   return { pipelines: await response.json(), time: performance.now(), serverTime: Date.parse(response.headers.get("Date")) || Date.now() };
@@ -54,27 +86,21 @@ function isContinuation(previous, next) {
 }
 
 async function pollSnapshots() {
-  const connection = document.getElementById("connection");
+  clearTimeout(pollTimer);
+  pollTimer = undefined;
   try {
-    // A hidden tab does not poll, so that a forgotten one causes no requests to the broker.
-    if (!document.hidden || !samples.length) {
-      const sample = await fetchSample();
-      samples = samples.length && isContinuation(samples.at(-1), sample) ? [...samples.slice(1 - maxSampleCount), sample] : [sample];
-      const hasSelection = getSelection().type === "Range"; // rendering would clear it
-      document.body.className = hasSelection ? "frozen" : "";
-      connection.textContent = hasSelection ? "not updated while text is selected" : "live";
-      if (!hasSelection) renderPage();
-    }
+    const sample = await fetchSample();
+    samples = samples.length && isContinuation(samples.at(-1), sample) ? [...samples.slice(1 - maxSampleCount), sample] : [sample];
+    connectionError = undefined;
   } catch (error) {
-    const age = samples.length ? ` The data below is from ${formatAge(Math.max(2e3, performance.now() - samples.at(-1).time))}.` : "";
-    document.body.className = "stale";
-    document.title = "No response · Sluice";
-    connection.textContent = `The process does not respond (${error.message}).${age}`;
+    connectionError = error;
   }
-  setTimeout(pollSnapshots, pollInterval);
+  pollTimer = setTimeout(pollSnapshots, pollInterval);
+  renderPage();
 }
 
 document.querySelector("nav").append(...["snapshot.json", "stages.txt", "graph.mmd", "livez", "readyz"].map(
   (name) => Object.assign(createElement("a", "", name), { href: baseURL + name })));
-addEventListener("resize", renderPage);
+addEventListener("resize", () => samples.length && renderPage());
+document.addEventListener("visibilitychange", () => pollTimer && pollSnapshots()); // a hidden tab's timers can be a minute late
 pollSnapshots();

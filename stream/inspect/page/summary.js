@@ -1,27 +1,16 @@
-function createStatusHeader(pipeline, status) {
-  return createElement("header", "",
-    createElement("h2", "", escapeControls(pipeline.name)),
-    createElement("p", "status", status.label),
-    createElement("p", "explanation", status.summary));
-}
-
-function createProblemRow({ severity, label, text, stages, errorAge }) {
-  const failedCount = sumField(stages, "failed"), heldCount = sumField(stages, "held");
-  const facts = [
-    errorAge !== undefined && formatAge(errorAge),
-    failedCount && `${formatExact(failedCount)} failed`,
-    heldCount && `${formatExact(heldCount)} held for retry`,
-  ];
+// createProblemRow shows problems that have the same kind and cause.
+function createProblemRow(problems) {
+  const [{ kind, severity, cause, detail }] = problems;
   return createElement("li", severity,
-    createElement("span", "badge", label),
-    createElement("b", "", stages.length ? formatStageNames(stages) : "Run"),
-    createElement("span", "muted", facts.filter(Boolean).join(" · ")),
-    createElement("code", "", escapeControls(text)));
+    createElement("span", "badge", kind),
+    createElement("b", "", problems.map(({ stage }) => escapeControls(stage ?? "Run")).join(", ")),
+    problems.length === 1 && createElement("span", "muted", detail),
+    cause && createElement("code", "", formatCause(cause)));
 }
 
-function createProblemList(pipeline, problems) {
-  const runErrors = pipeline.error ? [{ severity: "critical", label: "error", text: pipeline.error, stages: [] }] : [];
-  return createElement("ul", "problems", ...[...runErrors, ...problems].map(createProblemRow));
+function createProblemList(pipeline) {
+  const groups = Map.groupBy(listProblems(pipeline), (problem) => (problem.cause ? `${problem.kind} ${problem.cause}` : problem));
+  return createElement("ul", "problems", ...groups.values().map(createProblemRow));
 }
 
 // createSparkline draws points on an axis from zero, so that a small fluctuation does not look like a trend.
@@ -42,21 +31,27 @@ function createTile({ title, value, annotation, detail, points, severity = "" })
     createSparkline(points));
 }
 
-function describeBacklog(history, trend) {
+function describeBacklog(history) {
   const { pipeline } = history.at(-1), backlog = getBacklog(pipeline), inFlightCount = combineCounters(pipeline, "backlog_in_flight");
-  const tile = { title: "Backlog", points: listPoints(history, getBacklog) };
-  if (backlog === undefined) return { ...tile, value: "unknown", detail: "no source has reported it" };
-  const annotations = { growing: "▲ growing", shrinking: "▼ shrinking", steady: "steady" };
+  const tile = { title: "Backlog", points: listPoints(history, getBacklog) }, age = getBacklogAge(pipeline);
+  if (backlog === undefined) {
+    const lastBacklog = combineCounters(pipeline, "backlog_visible");
+    return { ...tile, value: "unknown", detail: lastBacklog === undefined ? "the broker has not reported it" : `was ${formatCount(lastBacklog)}, ${formatAge(age)}` };
+  }
+  const sources = listBrokerSources(pipeline).filter(({ counters }) => "backlog_visible" in counters || "oldest_age_ms" in counters);
+  const trend = ["growing", undefined, "shrinking", "steady"].find((trend) => sources.some((source) => source.trend === trend));
+  const change = sumField(sources, "trend_per_minute");
   const details = [
-    trend && trend.direction !== "steady" && `${trend.direction === "growing" ? "+" : "−"}${formatCount(trend.changePerMinute)} a minute`,
+    change && `${change > 0 ? "+" : "−"}${formatCount(Math.round(Math.abs(change)))} a minute`,
     inFlightCount !== undefined && `${formatCount(inFlightCount)} in flight`,
+    `read ${formatAge(age)}`,
   ];
   return {
     ...tile,
-    value: formatCount(backlog),
-    annotation: annotations[trend?.direction] ?? "measuring trend…",
-    detail: details.filter(Boolean).join(" · ") || "messages at the broker",
-    severity: { growing: "warning", shrinking: "good" }[trend?.direction],
+    value: (sources.every(({ counters }) => "backlog_visible" in counters) ? "" : "≥ ") + formatCount(backlog),
+    annotation: { growing: "▲ growing", shrinking: "▼ shrinking", steady: "steady" }[trend] ?? "trend unknown",
+    detail: details.filter(Boolean).join(" · "),
+    severity: { growing: "warning", shrinking: "good" }[trend],
   };
 }
 
@@ -75,15 +70,15 @@ function describeRate(title, history, getTotal) {
   return { title, value: formatRate(points.at(-1)?.value), points };
 }
 
-function createTiles(history, trend) {
+function createTiles(history) {
   const { pipeline } = history.at(-1), stages = listStages(pipeline);
   const countIntake = (pipeline) => sumField(listStages(pipeline).filter(isSource), "out");
   const failures = describeRate("Failures", history, (pipeline) => sumField(listStages(pipeline), "failed"));
   const totals = [["failed", "failed"], ["dead_lettered", "dead-lettered"], ["discarded", "discarded"]]
     .filter(([field]) => sumField(stages, field)).map(([field, label]) => `${formatCount(sumField(stages, field))} ${label}`);
-  const hasBroker = stages.some((stage) => isSource(stage) && stage.counters);
+  const hasBroker = listBrokerSources(pipeline).length > 0;
   return createElement("div", "tiles", ...[
-    hasBroker && describeBacklog(history, trend),
+    hasBroker && describeBacklog(history),
     hasBroker && describeOldestAge(history),
     { ...describeRate("Intake", history, countIntake), detail: `${formatCount(countIntake(pipeline))} since the start` },
     { ...failures, detail: totals.join(" · ") || "none since the start", severity: failures.points.at(-1)?.value > 0 ? "critical" : "" },
@@ -92,17 +87,22 @@ function createTiles(history, trend) {
 
 function createDefinitionList(entries) {
   return entries.length && createElement("dl", "", ...entries.flatMap(([name, value]) => [
-    createElement("dt", "", escapeControls(name).replaceAll("_", " ")),
+    createElement("dt", "", escapeControls(name)),
     createElement("dd", "", typeof value === "number" ? formatExact(value) : escapeControls(value)),
   ]));
 }
 
 function createStageDetails(stage, serverTime) {
-  const fields = ["in", "out", "failed", "released", "discarded", "dead_lettered", "waiting", "holding", "held", "workers", "worker_limit"];
+  const fields = ["in", "out", "failed", "released", "discarded", "dead_lettered", "waiting", "holding", "held", "suspended", "workers", "worker_limit"];
   return createElement("div", "",
     createElement("h4", "", escapeControls(stage.name), stage.name !== stage.kind && createElement("span", "muted", escapeControls(stage.kind))),
     createDefinitionList(Object.entries(stage.settings ?? {})),
-    createDefinitionList([...fields.filter((field) => stage[field]).map((field) => [field, stage[field]]), ...Object.entries(stage.counters ?? {})]),
-    stage.last_error && createElement("p", "muted", `Last error, ${formatAge(serverTime - Date.parse(stage.last_error_at))}:`),
-    stage.last_error && createElement("code", "", escapeControls(stage.last_error)));
+    createDefinitionList([...fields.filter((field) => stage[field]).map((field) => [field, stage[field]]), ...Object.entries(stage.counters ?? {})]
+      .map(([name, value]) => [name.replaceAll("_", " "), value])),
+    createDefinitionList(Object.entries(stage.suspend_reasons ?? {}).map(([reason, count]) => [`suspended: ${reason}`, count])),
+    createDefinitionList((stage.tenants ?? []).map(({ name, waiting }) => [`tenant ${name}`, `${formatExact(waiting)} waiting`])),
+    ...["error", "discard"].filter((event) => stage[`last_${event}`]).flatMap((event) => [
+      createElement("p", "muted", `Last ${event}, ${formatAge(serverTime - Date.parse(stage[`last_${event}_at`]))}:`),
+      createElement("code", "", formatCause(stage[`last_${event}`])),
+    ]));
 }
