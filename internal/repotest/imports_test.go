@@ -35,7 +35,7 @@ var (
 		{"stream/broker"},
 		{"stages", "ordering"},
 		{"stream/streamtest", "stream/streamotel", "stream/streamprom", "stream/inspect", "stream/broker/brokertest"},
-		{"sqs", "kafka", "postgres"},
+		{"sqs", "kafka", "service", "postgres"},
 	}
 )
 

@@ -34,6 +34,7 @@ import (
 
 	"github.com/sluice/sluice/kafka"
 	"github.com/sluice/sluice/ordering"
+	"github.com/sluice/sluice/service"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/s3body"
 	"github.com/sluice/sluice/sqs/sqsevents"
