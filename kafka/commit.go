@@ -54,7 +54,7 @@ func (s *source) commitUntilSettled(ctx context.Context, settled <-chan struct{}
 			s.reportStuckRecords()
 			commitCtx, cancel := context.WithTimeout(ctx, requestTimeout)
 			if err := s.commitProgress(commitCtx, client); !isAnyOf(err, rebalanceErrors) {
-				s.health.record(subjectCommit, err)
+				s.health.Record(subjectCommit, err)
 			}
 			cancel()
 		case <-settled:

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"time"
@@ -15,8 +16,8 @@ const (
 	maxPollRecords = 500
 	// minPartitionFetchBytes is the least that a fetch requests of a partition, however small its share is.
 	minPartitionFetchBytes = 16 << 10
-	// dispatchInterval is the longest time between two dispatches.
-	dispatchInterval = 100 * time.Millisecond
+	// replanInterval is the longest time between two dispatches while a limit holds records back.
+	replanInterval = 100 * time.Millisecond
 )
 
 // fetcher moves records from the client's buffer to the partitions' lists, and from there to the pipeline.
@@ -29,52 +30,65 @@ type fetcher struct {
 	fetchBytes, maxPartitionBytes int32 // the user's limits
 	isReadCommitted               bool
 
-	// The source's assignmentMu guards these.
-	messages   []*broker.Message[*kgo.Record]
-	unfinished partitionID // the partition in whose records the last poll ended
+	messages    []*broker.Message[*kgo.Record]
+	unfinished  partitionID // the partition in whose records the last poll ended
+	replanTimer *time.Timer
+	flow        broker.Flow // of the last dispatch; the source's assignmentMu guards it
 }
 
-func newFetcher(s *source, client *kgo.Client) *fetcher {
-	return &fetcher{
+func (s *source) fetchUntilDrain(client *kgo.Client) {
+	f := &fetcher{
 		source: s, client: client, isReadCommitted: getIsolationLevel(client) == readCommitted,
 		fetchBytes: client.OptValue(kgo.FetchMaxBytes).(int32), maxPartitionBytes: client.OptValue(kgo.FetchMaxPartitionBytes).(int32),
+		replanTimer: time.AfterFunc(replanInterval, s.runtime.Notify),
 	}
+	defer f.replanTimer.Stop()
+	draining, _ := s.stage.GetContexts()
+	_ = s.runtime.RunFetchLoop(draining, broker.Fetcher{Plan: f.dispatch, Fetch: f.poll, SetFlow: f.setFlow}) // poll returns no error
 }
 
-// run returns when a drain starts.
-func (f *fetcher) run() {
-	draining, _ := f.stage.GetContexts()
-	pollable := make(chan struct{}, 1)
+// setFlow adds what the last dispatch has found to the flow of the fetch loop. A revocation flushes the open batches.
+func (f *fetcher) setFlow(flow broker.Flow) {
+	f.assignmentMu.Lock()
+	defer f.assignmentMu.Unlock()
+	if f.runtime.GetDemand().IsPaused {
+		flow = broker.Flow{IsIdle: true}
+	} else {
+		flow = broker.Flow{RefillThreshold: f.flow.RefillThreshold, IsIdle: flow.IsIdle || f.flow.IsIdle, IsAtCapacity: f.flow.IsAtCapacity}
+	}
+	if f.tracker.isRevoking() {
+		flow.IsIdle, flow.IsAtCapacity = true, true
+	}
+	f.runtime.SetFlow(flow)
+}
+
+// poll stages up to recordCount records. The client blocks until it has some, and during a rebalance, so another goroutine
+// dispatches meanwhile.
+func (f *fetcher) poll(ctx context.Context, recordCount int) (int, error) {
+	f.setFlow(broker.Flow{})
 	var dispatcher sync.WaitGroup
-	defer dispatcher.Wait()
-	dispatcher.Go(func() { // a poll blocks until the brokers have records, and staged ones must not wait for that
-		ticker := time.NewTicker(dispatchInterval)
-		defer ticker.Stop()
-		for draining.Err() == nil {
-			if f.dispatch() > 0 {
-				signal(pollable)
-			}
+	polled := make(chan struct{})
+	dispatcher.Go(func() {
+		for {
 			select {
 			case <-f.runtime.GetNotifications():
-			case <-ticker.C:
-			case <-draining.Done():
+				if demand := f.runtime.GetDemand(); !demand.IsPaused {
+					f.dispatch(demand)
+				}
+				f.setFlow(broker.Flow{})
+			case <-polled:
+				return
 			}
 		}
 	})
-	for draining.Err() == nil {
-		recordCount := f.dispatch()
-		if recordCount == 0 {
-			select {
-			case <-pollable:
-			case <-draining.Done():
-			}
-			continue
-		}
-		if fetches := f.client.PollRecords(draining, recordCount); draining.Err() == nil {
-			f.stageFetches(fetches, recordCount)
-		}
-		f.client.AllowRebalance() // a rebalance waits only until the tracker has the records, not until they are processed
+	fetches := f.client.PollRecords(ctx, recordCount)
+	defer f.client.AllowRebalance() // a rebalance waits only until the tracker has the records, not until they are processed
+	close(polled)
+	if dispatcher.Wait(); ctx.Err() != nil {
+		return 0, nil
 	}
+	f.stageFetches(fetches, recordCount)
+	return fetches.NumRecords(), nil
 }
 
 func signal(channel chan<- struct{}) {
@@ -85,7 +99,7 @@ func signal(channel chan<- struct{}) {
 }
 
 func (f *fetcher) stageFetches(fetches kgo.Fetches, maxRecordCount int) {
-	var unfinished partitionID
+	f.unfinished = partitionID{}
 	fetches.EachPartition(func(fetched kgo.FetchTopicPartition) {
 		id, logEnd := partitionID{fetched.Topic, fetched.Partition}, fetched.HighWatermark
 		if f.isReadCommitted {
@@ -93,32 +107,26 @@ func (f *fetcher) stageFetches(fetches kgo.Fetches, maxRecordCount int) {
 		}
 		if len(fetched.Records) > 0 {
 			if maxRecordCount -= len(fetched.Records); maxRecordCount == 0 {
-				unfinished = id
+				f.unfinished = id
 			}
 			f.reportExpiry(id, f.tracker.stageRecords(id, &fetched.FetchPartition, logEnd))
 		}
 		if loss, ok := errors.AsType[*kgo.ErrDataLoss](fetched.Err); ok {
 			f.tracker.rewindPartition(id, kgo.EpochOffset{Epoch: loss.ResetToEpoch, Offset: loss.ResetTo})
-			f.reportLoss("the brokers have truncated a partition, so its position moves back", loss)
+			f.stage.GetLogger().Error("the brokers have truncated a partition, so its position moves back", "error", loss.Error())
 		} else {
 			f.recordFetch(id, fetched.Err)
 		}
 	})
-	f.assignmentMu.Lock()
-	defer f.assignmentMu.Unlock()
-	f.unfinished = unfinished
 }
 
 // dispatch delivers staged records, pauses and resumes partitions, and returns how many records may be polled.
-func (f *fetcher) dispatch() (recordCount int) {
+func (f *fetcher) dispatch(demand broker.Demand) (recordCount int, _ broker.Flow) {
 	f.assignmentMu.Lock()
 	defer f.assignmentMu.Unlock()
-	demand := f.runtime.GetDemand()
-	if !demand.IsPaused {
-		f.messages = f.tracker.admitRecords(f.messages[:0], demand.Suspended)
-		f.runtime.Deliver(f.messages...)
-		clear(f.messages)
-	}
+	f.messages = f.tracker.admitRecords(f.messages[:0], demand.Suspended)
+	f.runtime.Deliver(f.messages...)
+	clear(f.messages)
 	refillThreshold := f.runtime.GetDemand().Waiting / 2
 	plan := f.tracker.planFetches(demand.SuspendedBytes, f.unfinished, refillThreshold == 0)
 	if len(plan.toPause) > 0 {
@@ -129,20 +137,19 @@ func (f *fetcher) dispatch() (recordCount int) {
 	}
 	f.client.UpdateFetchMaxBytes(f.fetchBytes, min(f.maxPartitionBytes, int32(max(plan.prefetchBytes, minPartitionFetchBytes))))
 
-	bufferedCount, canPoll := int(f.client.BufferedFetchRecords()), plan.canPoll && !demand.IsPaused
-	flow := broker.Flow{IsIdle: !canPoll || bufferedCount == 0, IsAtCapacity: plan.isAtCapacity}
-	if plan.isAtCapacity && !demand.IsPaused {
-		flow.RefillThreshold = refillThreshold
+	bufferedCount := int(f.client.BufferedFetchRecords())
+	if f.flow = (broker.Flow{IsIdle: bufferedCount <= 0, IsAtCapacity: plan.isAtCapacity}); plan.isAtCapacity {
+		f.flow.RefillThreshold = refillThreshold
+		f.replanTimer.Reset(replanInterval)
 	}
-	f.runtime.SetFlow(flow)
 	switch {
-	case !canPoll:
-		return 0
+	case !plan.canPoll:
+		return 0, f.flow
 	case bufferedCount <= 0:
-		return 1 // the size of the records is not known until a response has arrived
+		return 1, f.flow // the size of the records is not known until a response has arrived
 	}
-	meanSize := int(f.client.BufferedFetchBytes())/bufferedCount + recordOverhead
-	return max(1, min(maxPollRecords, plan.prefetchBytes/meanSize))
+	meanSize := max(0, int(f.client.BufferedFetchBytes()))/bufferedCount + recordOverhead
+	return max(1, min(maxPollRecords, plan.prefetchBytes/meanSize)), f.flow
 }
 
 func groupByTopic(ids []partitionID) map[string][]int32 {

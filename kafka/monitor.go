@@ -88,24 +88,24 @@ func (s *source) refreshLogRanges(ctx context.Context, client *kgo.Client) error
 		if !hasStart || !hasEnd {
 			start, end = 0, -1
 		}
-		lostCount, isCaughtUp := t.setLogRange(id, start, end, client.BufferedFetchRecords() == 0)
-		if s.reportExpiry(id, lostCount); isCaughtUp {
-			s.health.clear(id.getFetchSubject()) // the client does not report a successful fetch that has no records
-		}
+		lostCount, fetchErr := t.setLogRange(id, start, end, client.BufferedFetchRecords() == 0)
+		s.reportExpiry(id, lostCount)
+		s.health.Record(id.getFetchSubject(), fetchErr) // after some errors the client stops the partition, and says so only once
 	}
 	return cmp.Or(startErr, endErr)
 }
 
-// setLogRange records the range of a partition's log, whose end is -1 if it is unknown.
+// setLogRange records the range of a partition's log, whose end is -1 if it is unknown. It returns how many offsets have
+// expired unread, and the error with which the partition's fetches still fail.
 //
 // No fetch shows that the position has expired if the partition is paused or its log is empty. The position then moves to the
 // start of the log here, at the second such check, when no response with the missing records can be in transit any more.
-func (t *tracker) setLogRange(id partitionID, start, end int64, isClientBufferEmpty bool) (lostCount int64, isCaughtUp bool) {
+func (t *tracker) setLogRange(id partitionID, start, end int64, isClientBufferEmpty bool) (lostCount int64, fetchErr error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	p := t.partitions[id]
 	if p == nil {
-		return 0, true
+		return 0, nil
 	}
 	p.logStart, p.logEnd, t.listedAt = start, end, time.Now()
 	switch position := p.position.Offset; {
@@ -117,5 +117,8 @@ func (t *tracker) setLogRange(id partitionID, start, end int64, isClientBufferEm
 		lostCount, p.position, p.inherited = start-position, kgo.EpochOffset{Epoch: -1, Offset: start}, nil
 		t.lostCount += lostCount
 	}
-	return lostCount, !p.hasBacklog()
+	if !p.hasBacklog() || p.isPaused { // the client does not report a successful fetch that has no records
+		p.fetchErr = nil
+	}
+	return lostCount, p.fetchErr
 }

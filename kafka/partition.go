@@ -54,6 +54,8 @@ type partition struct {
 	inherited *checkpoint     // of the commit at which the assignment started, until the position has passed it
 	committed commit          // the last one that the brokers have confirmed
 
+	fetchErr error // of the last fetch that the client has reported
+
 	logStart, logEnd int64 // logEnd is -1 while it is unknown
 	// expiredPosition is the position at the last check of the log, if it was below logStart then, or else -1.
 	expiredPosition int64

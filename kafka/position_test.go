@@ -4,6 +4,7 @@ package kafka_test
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"sync/atomic"
 	"testing"
@@ -118,7 +119,7 @@ func TestRecordsThatExpireUnreadAreReported(t *testing.T) {
 				c.waitForCommit(0, 1000)
 				c.Equal(member.getCounter("lost_records"), test.logStart-10)
 				c.Equal(int64(done.count()), 1010-test.logStart)
-				c.True(member.hasLogged(slog.LevelError, "partition orders/0 has lost"))
+				c.True(member.hasLogged(slog.LevelError, fmt.Sprint("partition=orders/0 count=", test.logStart-10)))
 			})
 		})
 	}

@@ -18,8 +18,9 @@ var ErrRevoked = errors.New("kafka: the partition is no longer assigned to this 
 func (s *source) assign(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
 	s.tracker.addPartitions(partitions)
 	s.wasAssigned.Store(true)
-	s.health.clear(subjectGroup)
-	s.health.clear(subjectCommit)
+	s.runtime.Notify() // the shares have changed
+	s.health.Record(subjectGroup, nil)
+	s.health.Record(subjectCommit, nil)
 }
 
 // revoke lets the started records of the partitions finish, up to a deadline, and commits before it gives the partitions up.
@@ -61,7 +62,8 @@ func (s *source) abandon(_ context.Context, client *kgo.Client, partitions map[s
 		r.Withdraw()
 		r.Revoke(ErrRevoked)
 	}
+	s.runtime.Notify()
 	for id := range listPartitionIDs(partitions) {
-		s.health.clear(id.getFetchSubject())
+		s.health.Record(id.getFetchSubject(), nil)
 	}
 }

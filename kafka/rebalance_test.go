@@ -145,3 +145,25 @@ func TestADrainRetriesACommitThatARebalanceRejects(t *testing.T) {
 		c.Equal(c.getCommit(0), int64(1))
 	})
 }
+
+func TestOtherPartitionsContinueWhileARevocationWaits(t *testing.T) {
+	runWithCluster(t, 2, func(c *cluster) {
+		var done recordLog
+		for partition := range int32(2) {
+			c.put(partition, append([]string{"hung"}, buildKeys(300, 1)...)...)
+		}
+		c.startHandler(consumerConfig{sourceOptions: []stream.Option{kafka.MaxInFlight(10)}}, 4, func(ctx context.Context, r *kgo.Record) error {
+			if time.Sleep(100 * time.Millisecond); r.Offset == 0 {
+				<-ctx.Done()
+				return ctx.Err()
+			}
+			return done.add(ctx, r)
+		})
+		time.Sleep(time.Second)
+		c.startHandler(consumerConfig{}, 1, new(recordLog).add)
+		time.Sleep(10 * time.Second)
+		countBefore := done.count()
+		time.Sleep(10 * time.Second)
+		c.True(done.count()-countBefore >= 95) // of the partition that stays
+	})
+}

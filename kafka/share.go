@@ -121,7 +121,7 @@ func (t *tracker) planFetches(suspendedBytes int, unfinished partitionID, isPipe
 		}
 		plan.canPoll = plan.canPoll && p.isPaused
 	}
-	plan.isAtCapacity = plan.isAtCapacity || !plan.canPoll || t.revokingCount > 0
+	plan.isAtCapacity = plan.isAtCapacity || !plan.canPoll
 	t.notifiesOnSettle = plan.isAtCapacity && isPipelineIdle
 	return plan
 }

@@ -8,10 +8,13 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -20,28 +23,36 @@ import (
 	"github.com/sluice/sluice/stream"
 )
 
-var seedCount = flag.Int("seeds", 12, "the number of seeds that TestSimulation runs")
+var seedCount = flag.Int("seeds", 6, "the number of seeds that each simulation runs")
 
-const simulatedPartitionCount, simulatedRecordCount = 4, 150
+const (
+	simulatedPartitionCount, simulatedRecordCount = 4, 150
+	smallTopic                                    = "small"
+)
 
 // simulation checks the consumers of one group against what every one of them has completed.
 type simulation struct {
 	*cluster
 	keys [simulatedPartitionCount][]string
 
-	mu     sync.Mutex
-	random *rand.Rand
-	isDone [simulatedPartitionCount][simulatedRecordCount]bool
+	mu      sync.Mutex
+	random  *rand.Rand
+	isDone  [simulatedPartitionCount][simulatedRecordCount]bool
+	hasSink bool // the records then go through kafka.Sink
 }
 
-// TestSimulation starts, drains, kills and disconnects consumers while callbacks fail and leaders move. No commit may pass a record
+// isOversized reports whether the output topic rejects the record at offset.
+func isOversized(offset int64) bool { return offset%50 == 49 }
+
+// TestSimulation starts, drains, kills and disconnects consumers while callbacks and sends fail and leaders move.
+// No commit may pass a record
 // that is not done, no record may start before its key's earlier ones are done, and in the end everything must be committed.
 func TestSimulation(t *testing.T) {
 	for seed := range *seedCount {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
 			runWithCluster(t, simulatedPartitionCount, func(c *cluster) {
-				(&simulation{cluster: c, random: rand.New(rand.NewPCG(uint64(seed), 0))}).run()
+				(&simulation{cluster: c, random: rand.New(rand.NewPCG(uint64(seed), 0)), hasSink: seed%3 == 2}).run()
 			})
 		})
 	}
@@ -62,6 +73,10 @@ func (s *simulation) run() {
 		s.put(int32(partition), s.keys[partition]...)
 	}
 	s.ControlKey(int16(kmsg.OffsetCommit), s.checkCommit)
+	s.ControlKey(int16(kmsg.OffsetForLeaderEpoch), s.answerEpochEnd)
+	if s.hasSink {
+		s.NoErr(s.CreateTopic(smallTopic, 2, map[string]string{"max.message.bytes": "5000"}))
+	}
 	go s.enforceGroupTimeouts()
 	config := consumerConfig{sourceOptions: []stream.Option{kafka.MaxInFlight([]int{20, 200, 10_000}[s.drawInt(3)])}}
 	if s.drawInt(3) == 0 {
@@ -69,6 +84,10 @@ func (s *simulation) run() {
 	}
 	members := []*consumer{s.startMember(config)}
 	for range 12 {
+		if s.hasSink && s.drawInt(2) == 0 {
+			err := []*kerr.Error{kerr.NotEnoughReplicas, kerr.RequestTimedOut, kerr.NotLeaderForPartition, kerr.TopicAuthorizationFailed}[s.drawInt(4)]
+			s.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: smallTopic, Partitions: []int32{int32(s.drawInt(2))}, Err: err, Count: 1 + s.drawInt(4)})
+		}
 		time.Sleep(time.Duration(s.drawInt(8000)) * time.Millisecond)
 		index := s.drawInt(len(members))
 		switch member, event := members[index], s.drawInt(6); {
@@ -83,7 +102,7 @@ func (s *simulation) run() {
 			timer := time.AfterFunc(time.Duration(s.drawInt(30))*time.Second, func() { member.setDisconnected(false) })
 			defer timer.Stop()
 		default:
-			s.ShufflePartitionLeaders() // kfake may then report a truncated log, and the client fetches it again from the start
+			s.ShufflePartitionLeaders()
 		}
 	}
 	members = append(members, s.startMember(config))
@@ -92,8 +111,11 @@ func (s *simulation) run() {
 			s.t.Logf("the final state of a source: %+v", member.getSource())
 		}
 	}()
-	for partition := range s.keys {
+	for partition := range s.keys { // each wait has a timeout of five minutes
 		s.waitForCommit(int32(partition), simulatedRecordCount)
+	}
+	if s.hasSink {
+		s.checkOutput()
 	}
 	time.Sleep(time.Minute)
 	for _, member := range members {
@@ -106,13 +128,59 @@ func (s *simulation) run() {
 
 func (s *simulation) startMember(config consumerConfig) *consumer {
 	workers, batchSize := stream.Workers(1+s.drawInt(8)), []int{1, 1, 10}[s.drawInt(3)]
+	if s.hasSink {
+		config.pipelineOptions = []stream.Option{stream.Intercept(kafka.DeadLetter(s.newClient(), deadTopic, 100))}
+	}
 	return s.start(config, func(records stream.Stream[*kgo.Record]) {
-		if batchSize == 1 {
+		if s.hasSink {
+			kafka.Sink(stages.Map(records, s.buildOutput, workers), s.newClient(kgo.ProducerBatchCompression(kgo.NoCompression())), smallTopic)
+		} else if batchSize == 1 {
 			stages.AckSink(records, func(ctx context.Context, r *kgo.Record) error { return s.process(ctx, []*kgo.Record{r}) }, workers)
 		} else {
 			stages.AckSink(stages.Batch(records, batchSize, time.Second), s.process, workers)
 		}
 	})
+}
+
+// buildOutput returns a record whose value starts with its origin, in the form of the header DeadLetterSource.
+func (s *simulation) buildOutput(ctx context.Context, r *kgo.Record) (*kgo.Record, error) {
+	padding := 500
+	if isOversized(r.Offset) {
+		padding = 6000
+	}
+	output := kgo.SliceRecord(fmt.Appendf(nil, "%s/%d/%d%*s", r.Topic, r.Partition, r.Offset, padding, ""))
+	if r.Key != nil {
+		output.Key = fmt.Appendf(nil, "%d-%s", r.Partition, r.Key)
+	}
+	return output, s.process(ctx, []*kgo.Record{r})
+}
+
+// checkOutput checks that exactly the oversized records are dead letters, and that the others first appear in the order of their key.
+func (s *simulation) checkOutput() {
+	var (
+		origins     = map[string]bool{}
+		lastOffsets = map[string]int64{}
+		partition   int
+		offset      int64
+	)
+	addOrigin := func(text []byte) (isNew bool) {
+		origin := strings.TrimSpace(string(text))
+		_, err := fmt.Sscanf(origin, inputTopic+"/%d/%d", &partition, &offset)
+		s.NoErr(err)
+		isNew, origins[origin] = !origins[origin], true
+		return isNew
+	}
+	for _, r := range s.read(smallTopic) {
+		if addOrigin(r.Value) && r.Key != nil {
+			s.True(offset >= lastOffsets[string(r.Key)])
+			lastOffsets[string(r.Key)] = offset
+		}
+	}
+	for _, r := range s.read(deadTopic) {
+		addOrigin(r.Headers[1].Value)
+		s.True(isOversized(offset))
+	}
+	s.Equal(len(origins), simulatedPartitionCount*simulatedRecordCount)
 }
 
 func (s *simulation) process(ctx context.Context, records []*kgo.Record) error {
@@ -157,6 +225,25 @@ func (s *simulation) checkCommit(request kmsg.Request) (kmsg.Response, error, bo
 		}
 	}
 	return nil, nil, false
+}
+
+// answerEpochEnd answers as Kafka does for an epoch after which nothing was written: it ends at the end of the log. kfake says that
+// the epoch is unknown, which the client takes for a truncation.
+func (s *simulation) answerEpochEnd(request kmsg.Request) (kmsg.Response, error, bool) {
+	response := request.ResponseKind().(*kmsg.OffsetForLeaderEpochResponse)
+	for _, topic := range request.(*kmsg.OffsetForLeaderEpochRequest).Topics {
+		if topic.Topic != inputTopic {
+			return nil, nil, false
+		}
+		answer := kmsg.OffsetForLeaderEpochResponseTopic{Topic: topic.Topic}
+		for _, p := range topic.Partitions {
+			answer.Partitions = append(answer.Partitions,
+				kmsg.OffsetForLeaderEpochResponseTopicPartition{Partition: p.Partition, LeaderEpoch: p.LeaderEpoch, EndOffset: simulatedRecordCount})
+		}
+		response.Topics = append(response.Topics, answer)
+	}
+	s.KeepControl()
+	return response, nil, true
 }
 
 // enforceGroupTimeouts does, after two minutes, what a broker does by its timeouts and kfake omits. kfake never expires a member whose

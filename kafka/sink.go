@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/sluice/sluice/stream"
+	"github.com/sluice/sluice/stream/broker"
 	"github.com/sluice/sluice/stream/operator"
 )
 
@@ -44,8 +45,7 @@ func Sink(in stream.Stream[*kgo.Record], client *kgo.Client, topic string, opts 
 	stage.Describe("topic", topic)
 	producer, err := newProducer(stage, client, topic)
 	stage.AddBuildErrors(err)
-	s := &sink{stage: stage, producer: producer, topic: topic, health: health{stage: stage}}
-	stage.AddHealthCheck(s.health.check)
+	s := &sink{stage: stage, producer: producer, topic: topic, health: broker.NewHealth(stage, 1)}
 	send := s.send
 	operator.RunWorkers(stage, input, func(input *operator.Input[*kgo.Record]) {
 		for item := input.Next(); item != nil; item = input.Next() {
@@ -58,7 +58,7 @@ type sink struct {
 	stage        *operator.Stage
 	producer     *producer
 	topic        string
-	health       health
+	health       *broker.Health
 	wasConfirmed atomic.Bool
 }
 
@@ -77,7 +77,7 @@ func (s *sink) send(ctx context.Context, value *kgo.Record) error {
 		err := s.producer.send(ctx, outgoing)
 		if err == nil {
 			s.wasConfirmed.Store(true)
-			s.health.clear(subjectSend)
+			s.health.Record(subjectSend, nil)
 			return nil
 		}
 		if err = fmt.Errorf("kafka: sending to topic %q: %w", outgoing.Topic, err); isAnyOf(err, recordErrors) {
@@ -86,7 +86,7 @@ func (s *sink) send(ctx context.Context, value *kgo.Record) error {
 		if value.Topic != "" && s.topic == "" || !isAnyOf(err, accessErrors) { // a record that names its topic may have named a wrong one
 			return err
 		}
-		s.health.record(subjectSend, err)
+		s.health.Record(subjectSend, err)
 		if !s.wasConfirmed.Load() && time.Since(startedAt) >= firstConfirmationTimeout {
 			s.stage.DrainWithError(err)
 		}

@@ -59,7 +59,7 @@ func Source(p *stream.Pipeline, group string, topics []string, clientOptions []k
 	})
 	stage := runtime.GetStage()
 	s := &source{
-		runtime: runtime, stage: stage, group: group, topics: slices.Clone(topics), health: health{stage: stage},
+		runtime: runtime, stage: stage, group: group, topics: slices.Clone(topics), health: broker.NewHealth(stage, 1),
 		stuckAfter: stuckAfterSetting.Get(stage, time.Minute), commitPermit: semaphore.NewWeighted(1), assigned: make(chan struct{}, 1),
 		tracker: newTracker(usage{maxInFlightSetting.Get(stage, 10_000), maxBytesSetting.Get(stage, 128<<20)}, runtime.Notify),
 	}
@@ -67,7 +67,6 @@ func Source(p *stream.Pipeline, group string, topics []string, clientOptions []k
 	stage.AddBuildErrors(validateSource(group, topics, clientOptions))
 	stage.Describe("group", group)
 	stage.Describe("topics", strings.Join(topics, ", "))
-	stage.AddHealthCheck(s.health.check)
 	stage.OnSnapshot(func(snapshot *stream.StageSnapshot) { snapshot.Counters = s.tracker.getCounters() })
 	clientOptions = slices.Clone(clientOptions)
 	stage.RunService(func(ctx context.Context, settled <-chan struct{}) { s.run(ctx, settled, clientOptions) })
@@ -98,7 +97,7 @@ type source struct {
 	topics     []string
 	stuckAfter time.Duration
 	tracker    *tracker
-	health     health
+	health     *broker.Health
 
 	wasAssigned atomic.Bool   // the group has accepted this member at least once
 	assigned    chan struct{} // signals that the offsets of new partitions must be listed
@@ -125,7 +124,7 @@ func (s *source) run(ctx context.Context, settled <-chan struct{}, clientOptions
 	var background sync.WaitGroup
 	background.Go(func() { s.monitorBrokers(client) })
 	background.Go(func() { s.commitUntilSettled(ctx, settled, client) })
-	newFetcher(s, client).run()
+	s.fetchUntilDrain(client)
 	s.runtime.End()
 	background.Wait()
 

@@ -178,6 +178,12 @@ func (t *tracker) startRevocation(partitions map[string][]int32) (records []*rec
 	return records, t.revoked
 }
 
+func (t *tracker) isRevoking() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.revokingCount > 0
+}
+
 // removePartitions ends the assignment of the partitions, and returns their records that are in flight, in order.
 func (t *tracker) removePartitions(partitions map[string][]int32) (records []*record) {
 	t.mu.Lock()
