@@ -17,7 +17,7 @@ import (
 // languages: a byte order mark, 100.0 or "100" for an integer, and common time formats that have a zone. A number
 // decoded into an interface is a float64, or a json.Number if a float64 would change its value.
 //
-// JSON rejects a body that would decode to a wrong or empty T: null, an AWS envelope that T does not describe, a
+// JSON rejects a body that would decode to a wrong or empty T: null, a known envelope that T does not describe, a
 // non-empty object of which T matches no field, and a field that occurs twice with different values. Nesting is
 // limited to 10,000 levels.
 //

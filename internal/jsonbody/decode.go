@@ -21,13 +21,30 @@ const (
 	whitespace    = " \t\r\n"
 )
 
-// Decode decodes body into a T. It returns the zero T with an error.
+// Decode decodes body, which may start with a schema registry's framing, into a T. It returns the zero T with an error.
 func Decode[T any](body string) (T, error) {
 	var value, zero T
-	if err := getDecoder(reflect.TypeFor[T]()).decode(strings.TrimPrefix(body, byteOrderMark), &value); err != nil {
+	content, framingName := cutFraming(body)
+	switch err := getDecoder(reflect.TypeFor[T]()).decode(strings.TrimPrefix(content, byteOrderMark), &value); {
+	case err == nil:
+		return value, nil
+	case framingName != "" && !jsontext.Value(content).IsValid(permissiveOptions):
+		return zero, fmt.Errorf("it has %s around data that is not JSON, such as Avro or Protobuf: use the schema registry's deserializer", framingName)
+	default:
 		return zero, err
 	}
-	return value, nil
+}
+
+// DecodeEmbedded is [Decode] for the payload member of an envelope. If that is a string which a T cannot hold, and contains
+// an object or an array, it decodes the string's content.
+func DecodeEmbedded[T any](member string) (T, error) {
+	value, err := Decode[T](member)
+	if err != nil && strings.HasPrefix(member, `"`) {
+		if content := jsontext.Value(unquoteString([]byte(member))); content.Kind() == '{' || content.Kind() == '[' {
+			return Decode[T](string(content))
+		}
+	}
+	return value, err
 }
 
 // decoder holds what is computed once for each target type. It is immutable.
@@ -40,6 +57,10 @@ type decoder struct {
 	// unmodeledEnvelopes are the envelopes that the target type does not describe. overlappingEnvelopes are those
 	// of them that it can decode to a non-zero value.
 	unmodeledEnvelopes, overlappingEnvelopes []*Envelope
+	// extensibleEnvelopes are those of them whose extensions can set any field, and for whose payload the type has no field.
+	extensibleEnvelopes []*Envelope
+	// elementDecoder is set for a slice of records.
+	elementDecoder *decoder
 	// distinctFieldIndexes are the target struct's fields that no unmodeled envelope has. If one is non-zero after decoding,
 	// the body is meant for the target type, and needs no further check.
 	distinctFieldIndexes []int
@@ -69,10 +90,16 @@ func newDecoder(targetType reflect.Type) *decoder {
 	for _, envelope := range envelopes {
 		if !envelope.isModeledBy(targetType) {
 			d.unmodeledEnvelopes = append(d.unmodeledEnvelopes, envelope)
-			if envelope.overlapsWith(targetType) {
+			if envelope.isExtensible || envelope.overlapsWith(targetType) {
 				d.overlappingEnvelopes = append(d.overlappingEnvelopes, envelope)
 			}
+			if _, hasPayload := getTypeInfo(targetType).findField(envelope.payloadName); envelope.isExtensible && !hasPayload {
+				d.extensibleEnvelopes = append(d.extensibleEnvelopes, envelope)
+			}
 		}
+	}
+	if t := dereferenceType(targetType); t.Kind() == reflect.Slice && !getTypeInfo(t).hasUnmarshaler && getTypeInfo(t.Elem()).isRecord {
+		d.elementDecoder = getDecoder(t.Elem())
 	}
 	for _, f := range getTypeInfo(targetType).fields {
 		if !f.isPromoted && !slices.ContainsFunc(d.overlappingEnvelopes, func(e *Envelope) bool { return e.hasMember(f) }) {
@@ -87,6 +114,9 @@ func (d *decoder) decode(body string, target any) error {
 	value := reflect.ValueOf(target).Elem()
 	err := d.unmarshalBody(body, target)
 	if err == nil && d.hasDistinctFieldSet(dereferenceValue(value)) {
+		if envelope := findEnvelope(body, d.extensibleEnvelopes); envelope != nil && ParseMembers(body)[envelope.payloadName] != nil {
+			return envelope.newMismatchError()
+		}
 		return nil
 	}
 	candidates := d.overlappingEnvelopes
@@ -95,7 +125,10 @@ func (d *decoder) decode(body string, target any) error {
 		candidates = d.unmodeledEnvelopes
 	}
 	if envelope := findEnvelope(body, candidates); envelope != nil && (isEmpty || !d.hasReadEnvelope(body, envelope, target)) {
-		return fmt.Errorf("it is %s, which the type does not describe: %s", envelope.description, envelope.fix)
+		return envelope.newMismatchError()
+	}
+	if envelopeErr := d.checkFirstElement(body); envelopeErr != nil {
+		return envelopeErr
 	}
 	switch {
 	case err != nil:
@@ -104,6 +137,29 @@ func (d *decoder) decode(body string, target any) error {
 		return errors.New("it is null: send a JSON value")
 	}
 	return checkFieldsMatched(body, value)
+}
+
+// checkFirstElement returns an error if body is a batch of envelopes that the element type of the target slice does not describe.
+func (d *decoder) checkFirstElement(body string) error {
+	if d.elementDecoder == nil {
+		return nil
+	}
+	candidates := d.elementDecoder.overlappingEnvelopes
+	if !slices.ContainsFunc(candidates, func(e *Envelope) bool { return e.MayMatch(body) }) {
+		return nil
+	}
+	dec := jsontext.NewDecoder(strings.NewReader(body), permissiveOptions)
+	if token, err := dec.ReadToken(); err != nil || token.Kind() != '[' {
+		return nil
+	}
+	element, _ := dec.ReadValue() // it is empty after a syntax error, which the caller reports
+	if findEnvelope(string(element), candidates) == nil {
+		return nil
+	}
+	if err := d.elementDecoder.decode(string(element), reflect.New(d.elementDecoder.targetType).Interface()); err != nil {
+		return fmt.Errorf("element 0: %w", err)
+	}
+	return nil
 }
 
 func (d *decoder) hasDistinctFieldSet(value reflect.Value) bool {

@@ -23,8 +23,8 @@ type EventBridgeEvent[D any] struct {
 //
 //	placed := stages.Map(messages, sqsevents.DecodeEventBridge[Order])
 //
-// It decodes the detail into a D by the rules of [sqs.JSON]. It accepts any detail-type and source: to tell
-// several kinds of event apart, see [NewClassifier].
+// It decodes the detail into a D by the rules of [sqs.JSON], also if it is JSON in a string, as EventBridge Scheduler
+// sends it. It accepts any detail-type and source: to tell several kinds of event apart, see [NewClassifier].
 func DecodeEventBridge[D any](ctx context.Context, m sqs.Message) (EventBridgeEvent[D], error) {
 	m, err := unwrapSNS(ctx, m)
 	if err != nil {
@@ -46,7 +46,7 @@ func decodeEventBridgeEvent[D any](body string) (event EventBridgeEvent[D], err 
 	case event.DetailType == "" || rawDetail == nil:
 		return event, errors.New("it has no detail-type or no detail: use sqs.JSON if the rule transforms its input, or " + routingFix)
 	}
-	if event.Detail, err = jsonbody.Decode[D](string(rawDetail)); err != nil {
+	if event.Detail, err = jsonbody.DecodeEmbedded[D](string(rawDetail)); err != nil {
 		return event, fmt.Errorf("its detail is not a valid %v: %w", reflect.TypeFor[D](), err)
 	}
 	return event, nil

@@ -1,4 +1,4 @@
-// Package sqsevents decodes the events that AWS services send to a queue, and classifies messages for routing.
+// Package sqsevents decodes CloudEvents and the events that AWS services send to a queue, and classifies messages for routing.
 //
 // Each function accepts an event that was sent to the queue directly, or through SNS with or without raw message
 // delivery. To accept only certain topics, map through [sqs.UnwrapSNS] first.

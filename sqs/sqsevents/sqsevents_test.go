@@ -135,6 +135,32 @@ func TestDecodeEventBridgeAcceptsEmptyDetailOfScheduledEvent(t *testing.T) {
 	is.New(t).NoErr(err)
 }
 
+func TestDecodeEventBridgeAcceptsADetailInAString(t *testing.T) {
+	is := is.New(t)
+	_, err := sqsevents.DecodeEventBridge[struct{}](t.Context(), sqs.Message{Body: buildEventBridgeBody(`"{}"`)})
+	is.NoErr(err)
+	event, err := sqsevents.DecodeEventBridge[order](t.Context(), sqs.Message{Body: buildEventBridgeBody(`"{\"cents\":250}"`)})
+	is.NoErr(err)
+	is.Equal(int(event.Detail.Cents), 250)
+}
+
+func TestCloudEventIsDecodedAndClassifiedInBothModes(t *testing.T) {
+	is := is.New(t)
+	attributes, snsAttributes := map[string]sqs.Attribute{}, map[string]any{}
+	for name, value := range map[string]string{"ce-specversion": "1.0", "ce-id": "e-1", "ce-source": "shop", "ce-type": "placed"} {
+		attributes[name], snsAttributes[name] = sqs.StringAttribute(value), map[string]string{"Type": "String", "Value": value}
+	}
+	envelope, _ := json.Marshal(map[string]any{"Type": "Notification", "TopicArn": "arn", "Message": `{"cents":250}`, "MessageAttributes": snsAttributes})
+	messages := buildDeliveries(`{"specversion":"1.0","id":"e-1","source":"shop","type":"placed","data":{"cents":250}}`)
+	for _, m := range append(messages, sqs.Message{Body: `{"cents":250}`, Attributes: attributes}, sqs.Message{Body: string(envelope)}) {
+		event, err := sqsevents.DecodeCloudEvent[order](t.Context(), m)
+		is.NoErr(err)
+		is.Equal(event.ID, "e-1")
+		is.Equal(int(event.Data.Cents), 250)
+		is.Equal(sqsevents.NewClassifier("")(m), "placed")
+	}
+}
+
 func TestDecodeEventBridgeRejectsOtherBodiesAndDetails(t *testing.T) {
 	for body, cause := range map[string]string{
 		"secret":                                   "syntax",
