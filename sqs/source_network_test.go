@@ -187,8 +187,19 @@ func TestARejectedRedeliveryDelayBecomesTheLongestAcceptedOne(t *testing.T) {
 			env.Equal(env.queue.Stats().Received, 2)
 			env.assertAtMost("seconds", env.runUntilEmpty().Seconds(), 62)
 			env.Equal(env.getSourceSnapshot().Counters["returned"], int64(2))
+			env.Equal(env.countLogged("delay was shortened"), 1)
 		})
 	}
+}
+
+func TestEachShortenedOrRejectedRedeliveryDelayIsLogged(t *testing.T) {
+	runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {
+		env.sendNumbered(1)
+		stages.AckSink(env.addSource(), func(context.Context, sqs.Message) error { return stream.RetryAfter(errHandler, 72*time.Hour) })
+		env.runFor(12*time.Hour + 5*time.Minute)
+		env.True(env.queue.Stats().Received > 2)
+		env.Equal(env.countLogged("requested_delay=72h"), env.queue.Stats().Received)
+	})
 }
 
 func TestDeniedDeletesStopIntakeAndEndRun(t *testing.T) {

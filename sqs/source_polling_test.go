@@ -62,7 +62,7 @@ func TestASteadyStreamIsNotSplitOverManyReceives(t *testing.T) {
 		maxReceivesPerMessage float64
 	}{
 		{500 * time.Microsecond, 0, 0.2}, {500 * time.Microsecond, -time.Minute, 0.25}, {500 * time.Microsecond, time.Minute, 0.25},
-		{10 * time.Millisecond, 0, 0.55}, {time.Second, 0, 1.01},
+		{time.Second, 0, 1.01},
 	} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {

@@ -21,15 +21,17 @@ const (
 
 var (
 	errChangeObsolete = errors.New("the lease ended before the visibility change was sent")
+	errDelayLimit     = errors.New("the broker limits how long a message can stay hidden after its receive")
 	errChangePending  = errors.New("another change of the message's visibility timeout is pending")
 )
 
 // visibilityChange is a change other than an extension.
 type visibilityChange struct {
-	timeout time.Duration
-	result  chan error  // nil for a release
-	search  delaySearch // of a release
-	dueAt   time.Time   // replaces timeout in a deferral, and is zero otherwise
+	timeout        time.Duration
+	result         chan error    // nil for a release
+	search         delaySearch   // of a release
+	requestedDelay time.Duration // of a release, before the search
+	dueAt          time.Time     // replaces timeout in a deferral, and is zero otherwise
 }
 
 // ChangeKind is the purpose of a change. A broker with visibility timeouts can treat all kinds alike.
@@ -50,7 +52,7 @@ func (l *Lease) GetChange() (kind ChangeKind, timeout time.Duration) {
 
 // releaseLease ends a lease so that its message is redelivered after delay. The caller holds the lock.
 func (t *Table) releaseLease(l *Lease, delay time.Duration) {
-	l.replacePendingChange(&visibilityChange{timeout: delay})
+	l.replacePendingChange(&visibilityChange{timeout: delay, requestedDelay: delay})
 	// During a shutdown, one of this source's open polls would receive the message again and increment its count.
 	if delay < t.MaxWaitTime && !t.receivesEnded && t.Draining.Err() != nil {
 		l.state = stateReleaseDeferred
@@ -175,6 +177,8 @@ func (t *Table) finishChange(l *Lease, _ struct{}, err error) {
 		t.mu.Unlock()
 		return
 	}
+	isShortened := change != nil && t.MaxDuration > 0 && (err == nil || change.search.rejected > 0) &&
+		change.requestedDelay-change.search.accepted > 2*delayPrecision
 	if l.pendingChange == change {
 		l.pendingChange = nil
 	}
@@ -186,6 +190,10 @@ func (t *Table) finishChange(l *Lease, _ struct{}, err error) {
 	t.mu.Unlock()
 
 	t.recordChangeResult(change, state, err)
+	if isShortened {
+		t.Reporter.LogFailure(opChange, "a redelivery delay was shortened, so its message returns early: use stream.Snooze for a long wait",
+			errDelayLimit, "message", l.MessageID, "requested_delay", change.requestedDelay, "accepted_delay", change.search.accepted)
+	}
 	if isLost {
 		t.markLost(l, translateError(err))
 	}

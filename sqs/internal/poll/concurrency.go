@@ -39,6 +39,7 @@ type response struct {
 type concurrencyController struct {
 	latencyEstimator
 	backlog         backlogDetector
+	arrivals        arrivalTracker
 	growth          *growthLimiter
 	maxTransferTime time.Duration // a response's leases cannot be extended until it is read
 
@@ -77,7 +78,6 @@ func (c *concurrencyController) recordResponse(now time.Time, r response) {
 		}
 		return
 	}
-	c.updateMaxSize(r.ReceiveStats)
 
 	hasBacklog := c.backlog.recordResponse(r.ReceiveStats, c.roundTrip)
 	c.expectsData = !waited || hasBacklog && r.HeaderTime < minIdleWait
@@ -94,7 +94,8 @@ func (c *concurrencyController) recordResponse(now time.Time, r response) {
 	case 2*r.MessageCount < r.requestedCount:
 		c.limit--
 	}
-	c.limit = max(1, c.limit)
+	c.limit = max(c.limit, float64(c.arrivals.recordResponse(now, r, c.roundTrip)))
+	c.fitToBandwidth(r.ReceiveStats, r.concurrency)
 }
 
 // adaptToLatency adjusts the limit after a response that left messages on the queue. Over one round trip the limit
@@ -121,11 +122,21 @@ func (c *concurrencyController) adaptToLatency(now time.Time, concurrency int, g
 	}
 }
 
-// updateMaxSize limits a receive to the messages that the measured throughput transfers in maxTransferTime.
-func (c *concurrencyController) updateMaxSize(stats ReceiveStats) {
-	size := float64(stats.MessageCount) * float64(c.maxTransferTime) / float64(max(stats.TransferTime, 1))
-	c.maxSize = int(max(1, min(size, sqsapi.MaxBatchEntries)))
+// fitToBandwidth limits all receives together to the messages that the measured throughput transfers in maxTransferTime.
+func (c *concurrencyController) fitToBandwidth(stats ReceiveStats, concurrency int) {
+	transferTime := stats.TransferTime
+	if stats.Bytes > maxSmallBody {
+		// A proxy may buffer the body before it sends the headers. If the receive only waited, the next one corrects this.
+		transferTime += stats.HeaderTime
+	}
+	messageCount := float64(stats.MessageCount*concurrency) * float64(c.maxTransferTime) / float64(max(transferTime, 1))
+	c.maxSize = int(max(1, min(messageCount, sqsapi.MaxBatchEntries)))
+	c.limit = max(1, min(c.limit, messageCount/float64(c.maxSize)))
 }
+
+// recordCutoff records a slow receive that failed in transport. Its response may have been too large to arrive in time, and
+// each such failure spends a receive of all its messages, so the next receive measures the throughput with one.
+func (c *concurrencyController) recordCutoff() { c.limit, c.maxSize = 1, 1 }
 
 // getStallTime returns how long a receive with the given wait time can be in flight before it is presumed to have
 // stalled.

@@ -123,7 +123,7 @@ func TestTheReceiveSizeFollowsTheTransferTime(t *testing.T) {
 	is := is.New(t)
 	c := newSimulation()
 	for transferTime, expected := range map[time.Duration]int{0: 10, 5 * time.Second: 10, 16 * time.Second: 3, time.Hour: 1} {
-		c.updateMaxSize(ReceiveStats{MessageCount: 10, TransferTime: transferTime})
+		c.fitToBandwidth(ReceiveStats{MessageCount: 10, TransferTime: transferTime}, 1)
 		is.Equal(c.maxSize, expected)
 	}
 }

@@ -4,7 +4,7 @@
 //
 //   - flow.go: whether the pipeline's rate and the user's limits call for another receive.
 //   - size.go: how many messages that receive requests.
-//   - concurrency.go, with latency.go, backlog.go and growth.go: how many receives may be in flight.
+//   - concurrency.go, with latency.go, backlog.go, arrival.go and growth.go: how many receives may be in flight.
 //   - wait_time.go: how long a long poll waits.
 //   - empty.go: when a source with UntilEmpty ends.
 package poll
@@ -33,6 +33,8 @@ const (
 	minPresumedEmptyTime = 10 * time.Millisecond
 	// probeWaitTime is the wait time of the receive that tests whether earlier ones have stalled.
 	probeWaitTime = time.Second
+	// maxProbeDoublings bounds the backoff of probes. Without it, probes would pile up on a link that is merely slow.
+	maxProbeDoublings = 3
 	// deniedDeleteGracePeriod is how long every delete may be denied before Run fails. IAM changes take seconds.
 	deniedDeleteGracePeriod = 30 * time.Second
 )
@@ -87,6 +89,7 @@ type Poller struct {
 	retryAttemptIDs   []string // of failed FIFO receives, for which SQS may have locked groups
 	failureCount      int      // consecutive
 	emptyCount        int      // consecutive
+	probeCount        int      // since the last response
 	failedAt          time.Time
 	receivedAt        time.Time // of the last non-empty response
 	noInFlightSince   time.Time // zero while a message is in flight
@@ -252,7 +255,7 @@ func (p *Poller) getConcurrencyLimit() int {
 }
 
 func (p *Poller) getStallTime() time.Duration {
-	return p.concurrency.getStallTime(cmp.Or(p.WaitTime, sqsapi.MaxWaitTime))
+	return p.concurrency.getStallTime(cmp.Or(p.WaitTime, sqsapi.MaxWaitTime)) << min(p.probeCount, maxProbeDoublings)
 }
 
 // getPresumedEmptyAt returns when the oldest receive in flight will have waited for messages.
@@ -263,7 +266,9 @@ func (p *Poller) getPresumedEmptyAt() time.Time {
 func (p *Poller) startReceive(ctx context.Context, now time.Time, size int) {
 	r := &receive{MaxMessages: size, WaitTime: p.waitTime.getWaitTime(now), startedAt: now, concurrency: p.inFlight.countActive() + 1}
 	if p.isProbing {
-		r.WaitTime = probeWaitTime // the queue may be empty, and then a second long poll would take more than can start
+		// If the queue is empty, a second long poll would take more than can start. If the link is slow, so would a full receive.
+		r.WaitTime, r.MaxMessages = probeWaitTime, 1
+		p.probeCount++
 	}
 	if lastIndex := len(p.retryAttemptIDs) - 1; lastIndex >= 0 {
 		r.AttemptID, r.isRetry, p.retryAttemptIDs = p.retryAttemptIDs[lastIndex], true, p.retryAttemptIDs[:lastIndex]

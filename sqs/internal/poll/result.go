@@ -34,7 +34,7 @@ func (p *Poller) handleResult(ctx context.Context, r *receive) (isFinished bool,
 		ReceiveStats: r.stats, requestedCount: r.MaxMessages, concurrency: concurrency,
 		othersWaiting: p.CountInFlight() > 0 && now.After(p.getPresumedEmptyAt()), waitingRequestCount: p.Queue.CountWaitingRequests(),
 	})
-	p.receiveSucceeded, p.failureCount, p.backoffUntil, p.isProbing = true, 0, time.Time{}, false
+	p.receiveSucceeded, p.failureCount, p.backoffUntil, p.isProbing, p.probeCount = true, 0, time.Time{}, false, 0
 	p.lastResponseShort = r.stats.MessageCount < r.MaxMessages
 	if r.stats.MessageCount == 0 {
 		return p.handleEmptyResponse(ctx, now, r)
@@ -74,10 +74,16 @@ func (p *Poller) handleFailure(now time.Time, r *receive) error {
 		return fmt.Errorf("cannot receive: %w", r.err)
 	}
 	p.concurrency.recordFailure()
-	if r.AttemptID != "" {
+	cutoff, timedOut := isCutoff(r.err)
+	isSlowCutoff := cutoff && now.Sub(r.startedAt) >= minStallTime
+	if isSlowCutoff {
+		p.concurrency.recordCutoff()
+	}
+	// A repeated attempt returns the same response, however few messages it requests.
+	if r.AttemptID != "" && (!r.isRetry || !isSlowCutoff) {
 		p.retryAttemptIDs = append(p.retryAttemptIDs, r.AttemptID)
 	}
-	if cutoff, timedOut := isCutoff(r.err); cutoff && p.waitTime.recordFailure(now, now.Sub(r.startedAt), timedOut) {
+	if cutoff && p.waitTime.recordFailure(now, now.Sub(r.startedAt), timedOut) {
 		p.Reporter.Log.Warn("a long poll was ended early by a proxy or the HTTP client, so the wait time is shortened",
 			"wait_time", p.waitTime.getWaitTime(now), "error", r.err.Error())
 		return nil
