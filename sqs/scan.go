@@ -126,11 +126,11 @@ func (s *scan) runReceiver(ctx context.Context, startReceiver func()) error {
 		if remainingCount <= 0 {
 			break
 		}
-		received, err := s.receiveMessages(ctx, min(remainingCount, sqsapi.MaxBatchEntries))
+		received, requestedAt, err := s.receiveMessages(ctx, min(remainingCount, sqsapi.MaxBatchEntries))
 		if err != nil && ctx.Err() == nil {
 			return err
 		}
-		messages := s.selectUnexamined(received)
+		messages := s.selectUnexamined(received, requestedAt)
 		if len(messages) == 0 {
 			break
 		}
@@ -143,10 +143,10 @@ func (s *scan) runReceiver(ctx context.Context, startReceiver func()) error {
 }
 
 // receiveMessages does not cancel a poll when ctx ends: SQS would continue it, and nothing would release its messages.
-func (s *scan) receiveMessages(ctx context.Context, maxMessages int) ([]sqsapi.ReceivedMessage, error) {
+func (s *scan) receiveMessages(ctx context.Context, maxMessages int) (received []sqsapi.ReceivedMessage, requestedAt time.Time, err error) {
 	request := sqsapi.ReceiveRequest{MaxMessages: maxMessages, WaitTime: scanWaitTime, VisibilityTimeout: holdTimeout}
-	return retryTransient(ctx, maxReceiveAttempts, func() ([]sqsapi.ReceivedMessage, error) {
-		if s.queue.IsFIFO() {
+	received, err = retryTransient(ctx, maxReceiveAttempts, func() ([]sqsapi.ReceivedMessage, error) {
+		if requestedAt = time.Now(); s.queue.IsFIFO() {
 			request.AttemptID = cmp.Or(request.AttemptID, rand.Text())
 		}
 		received, err := s.queue.Receive(context.WithoutCancel(ctx), request)
@@ -155,13 +155,14 @@ func (s *scan) receiveMessages(ctx context.Context, maxMessages int) ([]sqsapi.R
 		}
 		return received, err
 	})
+	return received, requestedAt, err
 }
 
 // selectUnexamined holds all of received, and returns the messages that are neither redelivered nor late. Excluding
 // late messages ends the scan of a queue that is still being filled, perhaps with the messages that were just moved.
-func (s *scan) selectUnexamined(received []sqsapi.ReceivedMessage) (messages []Message) {
+func (s *scan) selectUnexamined(received []sqsapi.ReceivedMessage, requestedAt time.Time) (messages []Message) {
 	cutoff := s.startedAt.Add(s.queue.GetClockOffset() + scanClockTolerance)
-	added := s.held.addMessages(received)
+	added := s.held.addMessages(received, requestedAt)
 	if len(added) == 0 {
 		return nil
 	}

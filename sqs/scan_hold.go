@@ -2,73 +2,93 @@ package sqs
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/batch"
+	"github.com/sluice/sluice/internal/health"
+	"github.com/sluice/sluice/internal/lease"
 	"github.com/sluice/sluice/sqs/internal/sqsapi"
+	"github.com/sluice/sluice/stream"
 )
 
 const (
 	// holdTimeout is the visibility timeout of held messages, and so the time they take to return after a crash.
-	holdTimeout           = 2 * time.Minute
-	holdExtensionInterval = holdTimeout / 3
-	// holdUpdateTimeout bounds one delete, extension or release of any number of messages, including its retries.
+	holdTimeout = 2 * time.Minute
+	// holdUpdateTimeout bounds one delete or release of any number of messages, including its retries.
 	holdUpdateTimeout     = holdTimeout / 2
 	maxHoldUpdateRequests = 32
 )
 
-// heldMessages keeps the messages that a scan has received in flight. It stores no bodies. It is safe for
-// concurrent use.
+// heldMessages keeps the messages that a scan has received in flight. It stores no bodies. It is safe for concurrent use.
 type heldMessages struct {
-	ctx        context.Context // never canceled, so that deletes and releases complete after an interruption
+	ctx        context.Context // outlasts the scan's, so that deletes and releases complete after an interruption
+	cancel     context.CancelCauseFunc
 	queue      *sqsapi.Queue
-	stopSignal chan struct{} // closed to end the extender
-	extender   sync.WaitGroup
+	table      *lease.Table
+	errTimeout error
 
-	mu             sync.Mutex
-	receiptHandles map[string]string // by message id
-	// unconfirmedDeletes has the ids whose delete was rejected for an invalid receipt handle. That is also the
+	mu       sync.Mutex
+	messages map[string]*heldMessage // by ID
+	// unconfirmedDeletes has the IDs whose delete was rejected for an invalid receipt handle. That is also the
 	// response to the retry of a delete that succeeded, so such a message counts as deleted unless it returns.
 	unconfirmedDeletes map[string]bool
 }
 
-// A heldMessage is an entry of a delete or a visibility change.
-type heldMessage struct{ id, receiptHandle string }
+// heldMessage is its own [lease.Message]. It ignores the loss of its lease, because addMessages recognizes a message that returns.
+type heldMessage struct {
+	lease.Lease
+	receiptHandle string
+}
 
-// newHeldMessages starts a goroutine, which releaseAll ends.
+func (*heldMessage) SetDeadline(time.Time) {}
+func (*heldMessage) Revoke(error)          {}
+func (*heldMessage) TimeOut(error)         {}
+func (*heldMessage) IsSuspended() bool     { return false }
+
+// stopExtending ends the lease without a request.
+func (m *heldMessage) stopExtending() { m.Settle(stream.Outcome{Status: stream.Failed}) }
+
+// newHeldMessages starts a lease table, which releaseAll closes.
 func newHeldMessages(ctx context.Context, queue *sqsapi.Queue) *heldMessages {
 	h := &heldMessages{
-		ctx: context.WithoutCancel(ctx), queue: queue, stopSignal: make(chan struct{}),
-		receiptHandles: map[string]string{}, unconfirmedDeletes: map[string]bool{},
+		queue: queue, messages: map[string]*heldMessage{}, unconfirmedDeletes: map[string]bool{},
+		errTimeout: fmt.Errorf("the requests to queue %q did not succeed within %v", queue.Name, holdUpdateTimeout),
 	}
-	h.extender.Go(func() {
-		for ticks := time.Tick(holdExtensionInterval); ; {
-			select {
-			case <-ticks:
-				// A failure needs no handling: addMessages recognizes a message that returns.
-				_, _ = h.setVisibility(holdTimeout)
-			case <-h.stopSignal:
-				return
-			}
-		}
+	h.ctx, h.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+	h.table = lease.NewTable(h.ctx, lease.Config{
+		Change: sqsapi.NewVisibilityCall(queue, func(l *lease.Lease) (string, time.Duration) {
+			_, timeout := l.GetChange()
+			return l.Owner.(*heldMessage).receiptHandle, timeout
+		}),
+		Reporter: &health.Reporter{Log: slog.New(slog.DiscardHandler)}, Counters: new(lease.Counters), Budget: new(lease.ByteBudget), Notify: func() {},
+		Precision: time.Second, MaxDuration: sqsapi.MaxLeaseDuration, Visibility: holdTimeout, MaxLease: sqsapi.MaxLeaseDuration,
+		ChangeBatchSize: sqsapi.MaxBatchEntries, MaxChangeCalls: maxHoldUpdateRequests,
 	})
 	return h
 }
 
-// addMessages holds received, and returns the messages that were not held before.
-func (h *heldMessages) addMessages(received []sqsapi.ReceivedMessage) (added []*sqsapi.ReceivedMessage) {
+// addMessages holds the response to a receive that started at requestedAt, and returns the messages that were not held before.
+func (h *heldMessages) addMessages(received []sqsapi.ReceivedMessage, requestedAt time.Time) (added []*sqsapi.ReceivedMessage) {
 	var undeletedIDs []string
 	h.mu.Lock()
 	for i := range received {
-		m := &received[i]
-		if _, isHeld := h.receiptHandles[m.ID]; h.unconfirmedDeletes[m.ID] {
-			undeletedIDs = append(undeletedIDs, m.ID)
-		} else if !isHeld {
-			added = append(added, m)
+		raw := &received[i]
+		earlier := h.messages[raw.ID]
+		if earlier != nil {
+			earlier.stopExtending()
 		}
-		h.receiptHandles[m.ID] = m.ReceiptHandle
+		if h.unconfirmedDeletes[raw.ID] {
+			undeletedIDs = append(undeletedIDs, raw.ID)
+		} else if earlier == nil {
+			added = append(added, raw)
+		}
+		m := &heldMessage{MessageID: raw.ID, receiptHandle: raw.ReceiptHandle}
+		m.Owner, m.Message, h.messages[raw.ID] = m, m, m
+		h.table.Open([]*lease.Lease{&m.Lease}, lease.ReceiveTiming{SentAt: requestedAt, Visibility: holdTimeout})
 	}
 	h.mu.Unlock()
 	_, _ = h.deleteMessages(undeletedIDs) // a message whose delete fails stays held, and is released
@@ -78,72 +98,58 @@ func (h *heldMessages) addMessages(received []sqsapi.ReceivedMessage) (added []*
 func (h *heldMessages) getCount() int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return len(h.receiptHandles)
+	return len(h.messages)
 }
 
-// deleteMessages deletes the held messages with the given ids. It returns the number of failures, and one of them.
-func (h *heldMessages) deleteMessages(ids []string) (failureCount int, err error) {
-	entries := make([]heldMessage, len(ids))
-	h.mu.Lock()
-	for i, id := range ids {
-		entries[i] = heldMessage{id, h.receiptHandles[id]}
-	}
-	h.mu.Unlock()
-	call := sqsapi.NewDeleteCall(h.queue, func(m heldMessage) string { return m.receiptHandle })
-	return h.updateMessages(call, entries, func(m heldMessage, isLeaseLost bool) {
-		delete(h.receiptHandles, m.id)
-		if isLeaseLost {
-			h.unconfirmedDeletes[m.id] = true
-		}
-	})
-}
-
-// setVisibility sets the visibility timeout of every held message. It returns the number of failures, and one of them.
-func (h *heldMessages) setVisibility(timeout time.Duration) (failureCount int, err error) {
-	h.mu.Lock()
-	entries := make([]heldMessage, 0, len(h.receiptHandles))
-	for id, receiptHandle := range h.receiptHandles {
-		entries = append(entries, heldMessage{id, receiptHandle})
-	}
-	h.mu.Unlock()
-	call := sqsapi.NewVisibilityCall(h.queue, func(m heldMessage) (string, time.Duration) { return m.receiptHandle, timeout })
-	return h.updateMessages(call, entries, func(heldMessage, bool) {})
-}
-
-// updateMessages applies call to entries, in batches and with retries. An invalid receipt handle is not a failure,
-// since the message is then deleted or visible. onSuccess is called with h.mu locked.
-func (h *heldMessages) updateMessages[R any](call batch.Call[heldMessage, R], entries []heldMessage,
-	onSuccess func(m heldMessage, isLeaseLost bool),
-) (failureCount int, lastErr error) {
-	if len(entries) == 0 {
-		return 0, nil
-	}
-	ctx, cancel := context.WithTimeoutCause(h.ctx, holdUpdateTimeout,
-		fmt.Errorf("the requests to queue %q did not succeed within %v", h.queue.Name, holdUpdateTimeout))
+// deleteMessages deletes the held messages with the given IDs. It returns the number of failures, and one of them.
+func (h *heldMessages) deleteMessages(ids []string) (failureCount int, lastErr error) {
+	ctx, cancel := context.WithTimeoutCause(h.ctx, holdUpdateTimeout, h.errTimeout)
 	defer cancel()
-	batcher := batch.New(ctx, batch.Config[heldMessage, R]{
-		Call: call, MaxEntries: sqsapi.MaxBatchEntries, MaxInFlight: maxHoldUpdateRequests,
-		OnDone: func(m heldMessage, _ R, err error) {
+	batcher := batch.New(ctx, batch.Config[*heldMessage, struct{}]{
+		Call:       sqsapi.NewDeleteCall(h.queue, func(m *heldMessage) string { return m.receiptHandle }),
+		MaxEntries: sqsapi.MaxBatchEntries, MaxInFlight: maxHoldUpdateRequests, Linger: holdUpdateTimeout,
+		OnDone: func(m *heldMessage, _ struct{}, err error) {
 			h.mu.Lock()
 			defer h.mu.Unlock()
-			if isLeaseLost := sqsapi.GetKind(err) == sqsapi.LeaseLost; err == nil || isLeaseLost {
-				onSuccess(m, isLeaseLost)
-			} else {
+			if sqsapi.GetKind(err) == sqsapi.LeaseLost {
+				h.unconfirmedDeletes[m.MessageID] = true
+			} else if err != nil {
 				failureCount, lastErr = failureCount+1, err
+				return
+			}
+			if latest := h.messages[m.MessageID]; latest != nil {
+				latest.stopExtending()
+				delete(h.messages, m.MessageID)
 			}
 		},
 	})
-	batcher.Add(entries...)
+	h.mu.Lock()
+	for _, id := range ids {
+		if m := h.messages[id]; m != nil {
+			batcher.Add(m)
+		}
+	}
+	h.mu.Unlock()
 	batcher.Close()
 	return failureCount, lastErr
 }
 
-// releaseAll makes every held message visible. It first waits for an extension in progress, which could undo that.
+// releaseAll makes every held message visible. No other call may be in progress or follow.
 func (h *heldMessages) releaseAll() error {
-	close(h.stopSignal)
-	h.extender.Wait()
-	if failureCount, err := h.setVisibility(0); err != nil {
-		return fmt.Errorf("%d messages could not be released, and become visible within %v: %w", failureCount, holdTimeout, err)
+	defer h.cancel(nil)
+	defer time.AfterFunc(holdUpdateTimeout, func() { h.cancel(h.errTimeout) }).Stop()
+	var results []<-chan error
+	for _, m := range h.messages {
+		results = append(results, m.SetVisibility(0))
+	}
+	var failures []error
+	for _, result := range results {
+		if err := <-result; err != nil && !errors.Is(err, lease.ErrLost) { // a lost message is deleted or visible
+			failures = append(failures, err)
+		}
+	}
+	if _ = h.table.Close(); failures != nil {
+		return fmt.Errorf("%d messages could not be released, and become visible within %v: %w", len(failures), holdTimeout, failures[0])
 	}
 	return nil
 }

@@ -24,27 +24,25 @@ type arrivalTracker struct {
 	onsetCount     int       // the responses since that gap
 }
 
-// recordResponse adds a non-empty response, and returns the least concurrency limit that should follow it.
-//
-// The polls that a burst leaves open return one message each at the start of the next burst. They are replaced, although
-// they were nearly empty. If no backlog follows, that is not repeated.
-func (a *arrivalTracker) recordResponse(now time.Time, r response, roundTrip time.Duration) (minLimit int) {
-	gap := now.Sub(a.lastArrivalAt)
-	roundTrip = max(roundTrip, time.Millisecond)
-	if gap > minGapRoundTrips*max(roundTrip, minBaseline) && a.hadFullReceive {
-		a.onsetEndsAt, a.onsetCount, a.hadFullReceive = now.Add(max(roundTrip, minBaseline)), 0, false
+// recordResponse adds a non-empty response.
+func (a *arrivalTracker) recordResponse(now time.Time, r response, roundTrip time.Duration) {
+	gap, window := now.Sub(a.lastArrivalAt), max(roundTrip, minBaseline)
+	if gap > minGapRoundTrips*window && a.hadFullReceive {
+		a.onsetEndsAt, a.onsetCount, a.hadFullReceive = now.Add(window), 0, false
 	}
 	a.rate = a.rate*math.Exp(-float64(gap)/float64(arrivalAveragingTime)) + float64(r.MessageCount)/arrivalAveragingTime.Seconds()
 	a.lastArrivalAt = now
-	if r.MessageCount >= r.requestedCount && r.concurrency > maxStandbyPolls {
-		a.hadFullReceive = true
-	}
-	// One poll is open, and the others are in transit with the messages of one round trip.
-	minLimit = min(1+int(1.5*a.rate*roundTrip.Seconds()+0.5), maxStandbyPolls)
-	if now.Before(a.onsetEndsAt) {
-		if a.onsetCount++; a.onsetCount > 1 {
-			minLimit = max(minLimit, r.concurrency)
-		}
-	}
-	return minLimit
+	a.onsetCount++
+	a.hadFullReceive = a.hadFullReceive || r.MessageCount >= r.requestedCount && r.concurrency > maxStandbyPolls
+}
+
+// getStandbyLimit returns the concurrency at which one poll stays open while the others carry the messages of a round trip.
+func (a *arrivalTracker) getStandbyLimit(roundTrip time.Duration) int {
+	return min(1+int(math.Round(1.5*a.rate*roundTrip.Seconds())), maxStandbyPolls)
+}
+
+// isBurstStarting reports whether several responses have come together after a gap, and a backlog preceded that gap. The polls
+// that one burst leaves open return a message each at the start of the next. If no backlog follows, the guess is not repeated.
+func (a *arrivalTracker) isBurstStarting(now time.Time) bool {
+	return now.Before(a.onsetEndsAt) && a.onsetCount > 1
 }

@@ -45,6 +45,7 @@ type concurrencyController struct {
 
 	limit          float64
 	congestedLimit float64 // the limit when latency last showed congestion
+	standbyLimit   int     // replaces a lower limit while the source keeps up with a steady stream
 	maxSize        int
 	expectsData    bool // the last response came without waiting, so the next should too
 }
@@ -65,12 +66,12 @@ func (c *concurrencyController) recordInitialDepth(now time.Time, visibleCount i
 	}
 }
 
-func (c *concurrencyController) recordFailure() { c.limit = max(1, c.limit/2) }
+func (c *concurrencyController) recordFailure() { c.limit, c.standbyLimit = max(1, c.limit/2), 0 }
 
 func (c *concurrencyController) recordResponse(now time.Time, r response) {
 	waited := r.HeaderTime > c.getWaitThreshold(r.Bytes)
 	c.growth.recordCall(now, r.HeaderTime, true)
-	c.expectsData = false
+	c.expectsData, c.standbyLimit = false, 0
 	if r.MessageCount == 0 {
 		// A response that is empty without waiting can come from a backlog.
 		if c.recordFailure(); waited {
@@ -94,7 +95,12 @@ func (c *concurrencyController) recordResponse(now time.Time, r response) {
 	case 2*r.MessageCount < r.requestedCount:
 		c.limit--
 	}
-	c.limit = max(c.limit, float64(c.arrivals.recordResponse(now, r, c.roundTrip)))
+	if c.arrivals.recordResponse(now, r, c.roundTrip); r.MessageCount < r.requestedCount && !hasBacklog {
+		c.standbyLimit = c.arrivals.getStandbyLimit(c.roundTrip)
+		if c.arrivals.isBurstStarting(now) {
+			c.limit = max(c.limit, float64(r.concurrency))
+		}
+	}
 	c.fitToBandwidth(r.ReceiveStats, r.concurrency)
 }
 
@@ -131,7 +137,8 @@ func (c *concurrencyController) fitToBandwidth(stats ReceiveStats, concurrency i
 	}
 	messageCount := float64(stats.MessageCount*concurrency) * float64(c.maxTransferTime) / float64(max(transferTime, 1))
 	c.maxSize = int(max(1, min(messageCount, sqsapi.MaxBatchEntries)))
-	c.limit = max(1, min(c.limit, messageCount/float64(c.maxSize)))
+	maxLimit := messageCount / float64(c.maxSize)
+	c.limit, c.standbyLimit = max(1, min(c.limit, maxLimit)), int(min(float64(c.standbyLimit), maxLimit))
 }
 
 // recordCutoff records a slow receive that failed in transport. Its response may have been too large to arrive in time, and

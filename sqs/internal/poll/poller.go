@@ -251,7 +251,7 @@ func (p *Poller) getConcurrencyLimit() int {
 	if p.isProbing {
 		return 1
 	}
-	return int(p.concurrency.limit)
+	return max(int(p.concurrency.limit), p.concurrency.standbyLimit)
 }
 
 func (p *Poller) getStallTime() time.Duration {
