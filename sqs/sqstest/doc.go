@@ -29,6 +29,8 @@
 //   - A FIFO message can be received when it is visible and no earlier message of its group is in flight. Two
 //     consumers can therefore hold parts of one group.
 //   - A deduplicated send succeeds, and returns the id and sequence number of the first message.
+//   - On a standard queue a group ID names a tenant, whose messages are delivered last while it has over a tenth of about
+//     the last minute's time in flight, or at least 30 and over a tenth of the messages in flight. Prefetched messages count.
 //
 // # Where SQS is unspecified, the emulator takes the stricter behavior
 //
@@ -43,7 +45,7 @@
 // # What is not modeled
 //
 // Signatures and permissions are not checked, and the host of a queue URL and the region of an ARN are ignored. Counts
-// are exact and settings apply at once. Fair-queue scheduling and FIFO's limit on how far it searches for an
-// available group are absent. A standard queue delivers in order of arrival, with redeliveries first. The XML query
+// are exact and settings apply at once. FIFO's limit on how far it searches for an available group is absent.
+// Apart from noisy tenants, a standard queue delivers in order of arrival, with redeliveries first. The XML query
 // protocol, which SDKs used before November 2023, is not supported. A request body may be 8 MiB at most.
 package sqstest

@@ -95,6 +95,7 @@ func (s *Server) addQueue(name string, config QueueConfig) (*Queue, *apiError) {
 	q.config.Store(&config)
 	q.retentionTimer.handler = q
 	q.received, q.groups = map[uint64]*message{}, map[string]*group{}
+	q.fairScheduler.tenants = map[string]*tenant{}
 	s.queues[q.getPath()] = q
 	return q, nil
 }

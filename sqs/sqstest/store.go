@@ -25,6 +25,7 @@ type store struct {
 
 	// Standard queues: the visible messages that have never been received, and those that have.
 	undelivered, redeliveries list.List
+	fairScheduler             fairScheduler
 
 	// FIFO queues.
 	groups          map[string]*group
@@ -45,8 +46,9 @@ type message struct {
 	pendingDuplicates uint8         // deliveries to make with no visibility timeout between them
 	stateTimer        timer         // the end of the delay or of the visibility timeout
 	arrivalElement    *list.Element // in store.messages
-	deliveryElement   *list.Element // in group.messages, store.undelivered or store.redeliveries
+	deliveryElement   *list.Element // in group.messages, store.undelivered, store.redeliveries or tenant.skipped
 	group             *group
+	tenant            *tenant         // nil on a FIFO queue, or without a group ID
 	eventLog          *eventLog       // nil if history is disabled
 	attempt           *receiveAttempt // the receive that can be retried to repeat the current delivery
 
@@ -168,6 +170,9 @@ func (m *message) removeFromQueue(reason EventKind) {
 // setState is the only function that changes a message's state. It keeps the store's indexes consistent.
 func (m *message) setState(state messageState) {
 	q := m.queue
+	if !q.fifo {
+		q.fairScheduler.recordTransition(m, state)
+	}
 	q.countByState[m.state]--
 	q.countByState[state]++
 	m.state = state
@@ -183,6 +188,9 @@ func (m *message) setState(state messageState) {
 	if m.deliveryElement != nil {
 		q.undelivered.Remove(m.deliveryElement) // a list ignores an element of another list
 		q.redeliveries.Remove(m.deliveryElement)
+		if m.tenant != nil {
+			m.tenant.skipped.Remove(m.deliveryElement)
+		}
 		m.deliveryElement = nil
 	}
 	switch {
@@ -207,11 +215,9 @@ func (q *Queue) updateGroupAvailability(g *group) {
 
 // iterateReceivable yields messages in order of delivery. The loop must change the state of each one, or stop.
 func (q *Queue) iterateReceivable(yield func(*message) bool) {
-	for _, visibleMessages := range [...]*list.List{&q.redeliveries, &q.undelivered} {
-		for m := range iterateList[*message](visibleMessages) {
-			if !yield(m) {
-				return
-			}
+	for m := q.findNextMessage(); m != nil; m = q.findNextMessage() {
+		if !yield(m) {
+			return
 		}
 	}
 	for g := getFront[group](&q.availableGroups); g != nil; g = getFront[group](&q.availableGroups) {
