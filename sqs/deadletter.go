@@ -56,6 +56,7 @@ func DeadLetter(client *awssqs.Client, queue string, receives int, opts ...Produ
 			}
 			*shared = weak.Make(producer)
 			producer.bindToStage(stage)
+			getDeadLetterNames(stage.GetPipeline()).Store(producer.queue.Name, true)
 		}
 		return broker.DeadLetterTarget[Message]{Attempts: receives, Send: producer.sendDeadLetter}.GetInterceptor(), nil
 	}})

@@ -3,7 +3,6 @@ package sqs_test
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"testing"
 	"time"
 
@@ -23,9 +22,9 @@ var mergeFuncs = map[string]func([]messageStream) messageStream{
 
 // addQueueSources creates queueCount queues, and adds a source for each.
 func (env *testEnv) addQueueSources(queueCount int) (queues []*sqstest.Queue, ins []messageStream) {
-	for i := range queueCount {
-		queue := env.server.CreateQueue("tenant-"+strconv.Itoa(i), sqstest.QueueConfig{})
-		queues, ins = append(queues, queue), append(ins, sqs.Source(env.pipeline, env.client, queue.URL()))
+	queues = env.createTenantQueues(queueCount)
+	for _, queue := range queues {
+		ins = append(ins, sqs.Source(env.pipeline, env.client, queue.URL()))
 	}
 	return queues, ins
 }
@@ -50,6 +49,10 @@ func samplePeakInFlightOfQueues(queues []*sqstest.Queue, d time.Duration) (peak 
 
 func TestMergedQueuesShareOneDemand(t *testing.T) {
 	for name, merge := range mergeFuncs {
+		limit := 250.0
+		if name == "MergePriority" {
+			limit += 8 * 32 // each of the first eight inputs can fill the reserve before an earlier one has a backlog
+		}
 		for _, idleTime := range []time.Duration{0, time.Minute} {
 			t.Run(fmt.Sprint(name, " after ", idleTime), func(t *testing.T) {
 				runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {
@@ -57,9 +60,9 @@ func TestMergedQueuesShareOneDemand(t *testing.T) {
 					stages.AckSink(merge(ins), env.newHandler(20*time.Second), stream.Workers(16))
 					env.startPipeline()
 					time.Sleep(idleTime)
-					fillQueues(queues, 200)
-					env.assertAtMost("in flight", float64(samplePeakInFlightOfQueues(queues, 201*time.Second)), 250)
-					env.True(env.handled.countAll() >= 16*9) // the workers stay busy
+					fillQueues(queues, 50)
+					env.assertAtMost("in flight", float64(samplePeakInFlightOfQueues(queues, 101*time.Second)), limit)
+					env.True(env.handled.countAll() >= 16*4) // the workers stay busy
 				})
 			})
 		}

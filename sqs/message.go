@@ -9,7 +9,7 @@ import (
 
 // Message is one delivery of a message from a queue. It holds only data, so a test can construct one.
 type Message struct {
-	// ID is assigned by SQS, and is the same on every delivery.
+	// ID is assigned by SQS, and is the same on every delivery, also after the message was deferred.
 	ID string
 	// Body is the message's text.
 	Body string
@@ -18,9 +18,9 @@ type Message struct {
 	Attributes map[string]Attribute
 	// Queue is the name of the queue that the message came from.
 	Queue string
-	// ReceiveCount is 1 on the first delivery.
+	// ReceiveCount is 1 on the first delivery, and on the first after the message was deferred.
 	ReceiveCount int
-	// SentAt is when SQS accepted the message, by its own clock.
+	// SentAt is when SQS first accepted the message, by its own clock.
 	SentAt time.Time
 	// GroupID is the message's group on a FIFO queue, and its tenant, if any, on a standard one.
 	GroupID string

@@ -7,6 +7,8 @@ import (
 	"maps"
 	"strings"
 	"time"
+
+	"github.com/sluice/sluice/sqs/internal/deferral"
 )
 
 // Outgoing is a message to send. A standard queue needs only the body; a FIFO
@@ -19,6 +21,10 @@ type Outgoing struct {
 	// Delay postpones the first delivery by up to 15 minutes, rounded up to whole
 	// seconds. Zero selects the queue's delay. A FIFO queue allows only zero.
 	Delay time.Duration
+	// DeliverAt postpones the first delivery until a time, up to 14 days ahead. It excludes Delay, and a FIFO queue does not
+	// allow it. Beyond 15 minutes, or half of the queue's retention period, it takes one of the ten attributes, and needs a
+	// [Source] as the queue's consumer: any other consumer gets the message early.
+	DeliverAt time.Time
 	// GroupID is the group within which a FIFO queue keeps order. On a standard
 	// queue it is optional, and names a tenant for fair queuing.
 	GroupID string
@@ -66,9 +72,17 @@ func (o Outgoing) Size() int {
 // set one. With its old id, or with content-based deduplication, the queue would
 // confirm the send and drop it if it had seen that id or an equal body in the
 // last five minutes.
+//
+// If m is from [Peek] or [Redrive] and is not yet due, the result has its due time as DeliverAt.
 func (m Message) Forward() Outgoing {
 	attributes := maps.Clone(m.Attributes)
-	maps.DeleteFunc(attributes, func(name string, _ Attribute) bool { return isReservedName(name) })
+	maps.DeleteFunc(attributes, func(name string, _ Attribute) bool { return isReservedName(name) || name == deferral.AttributeName })
+	var deliverAt time.Time
+	if attribute, isDeferred := m.Attributes[deferral.AttributeName]; isDeferred {
+		if record, err := deferral.Parse(attribute.Value, time.Now()); err == nil && time.Until(record.DueAt) > 0 {
+			deliverAt = record.DueAt
+		}
+	}
 	var forwardedFrom string
 	if m.ID != "" {
 		forwardedFrom = m.Queue + "/" + m.ID
@@ -77,6 +91,7 @@ func (m Message) Forward() Outgoing {
 		forwardedFrom: forwardedFrom,
 		Body:          m.Body,
 		Attributes:    attributes,
+		DeliverAt:     deliverAt,
 		GroupID:       m.GroupID,
 		TraceHeader:   m.TraceHeader,
 		needsUniqueID: true,

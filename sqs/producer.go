@@ -40,6 +40,7 @@ type Producer struct {
 	cancelSends     context.CancelCauseFunc
 	bufferSemaphore *semaphore.Weighted // in bytes
 	deduplicator    *deduplicator
+	delayScheduler  delayScheduler
 	retryCount      atomic.Int64
 	outage          atomic.Pointer[sendOutage] // nil unless the latest request failed transiently
 	reporter        health.Reporter
@@ -75,11 +76,16 @@ func NewProducer(client *awssqs.Client, queue string, options ...ProducerOption)
 	if err != nil {
 		return nil, fmt.Errorf("sqs: producer for queue %q: %w", q.Name, err)
 	}
+	return newProducer(q, config), nil
+}
+
+func newProducer(q *sqsapi.Queue, config producerConfig) *Producer {
 	p := &Producer{
 		config:          config,
 		queue:           q,
 		bufferSemaphore: semaphore.NewWeighted(config.getBufferCapacity()),
 		deduplicator:    newDeduplicator(q),
+		delayScheduler:  delayScheduler{queue: q},
 		groups:          map[string]*sendGroup{},
 	}
 	p.reporter.Log = slog.New(slog.DiscardHandler) // each error is returned to its sender
@@ -98,7 +104,7 @@ func NewProducer(client *awssqs.Client, queue string, options ...ProducerOption)
 		Linger:             config.linger,
 		SkipLingerWhenIdle: config.skipLingerWhenIdle,
 	})
-	return p, nil
+	return p
 }
 
 // Flush sends the buffered messages without lingering. It returns when every message accepted before the call has a

@@ -15,6 +15,7 @@ import (
 type pendingSend struct {
 	entry         sqsapi.SendEntry
 	deduplication deduplicationHints
+	deliverAt     time.Time
 	size          int
 	sequence      int64
 	acceptedAt    time.Time
@@ -49,11 +50,13 @@ func (p *Producer) prepareSend(ctx context.Context, message Outgoing, s *pending
 		return context.Cause(ctx)
 	}
 	originalBody := message.Body
+	message = message.attachDeferral(p.queue.Name) // before the transforms, which may add optional attributes up to the limits
 	for _, transform := range p.config.beforeSend {
 		var err error
 		if message, err = transform(ctx, message); err != nil {
 			return err
 		}
+		message = message.attachDeferral(p.queue.Name)
 	}
 	s.deduplication = deduplicationHints{needsUniqueID: message.needsUniqueID, derivedID: message.derivedID}
 	if !p.queue.IsFIFO() {
@@ -68,7 +71,7 @@ func (p *Producer) prepareSend(ctx context.Context, message Outgoing, s *pending
 	if err := message.validateForQueue(p.queue.IsFIFO()); err != nil {
 		return err
 	}
-	s.size = message.Size()
+	s.size, s.deliverAt = message.Size(), message.DeliverAt
 	s.entry = sqsapi.SendEntry{
 		Body:            message.Body,
 		Attributes:      convertAttributesToList(message.Attributes),

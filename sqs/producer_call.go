@@ -55,7 +55,7 @@ func (p *Producer) sendBatch(ctx context.Context, request *sendRequest) error {
 	var err error
 	if p.queue.IsFIFO() {
 		err = p.deduplicator.sendWithIDs(ctx, request.Entries, func() error { return p.sendEntries(ctx, request) })
-	} else {
+	} else if err = p.delayScheduler.setDelays(ctx, request.Entries); err == nil {
 		err = p.sendEntries(ctx, request)
 	}
 	p.updateOutage(err)

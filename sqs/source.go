@@ -2,6 +2,7 @@ package sqs
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/sluice/sluice/internal/health"
 	"github.com/sluice/sluice/internal/lease"
+	"github.com/sluice/sluice/sqs/internal/multiplex"
 	"github.com/sluice/sluice/sqs/internal/poll"
 	"github.com/sluice/sluice/sqs/internal/sqsapi"
 	"github.com/sluice/sluice/stream"
@@ -49,32 +51,66 @@ func SourceRuns(p *stream.Pipeline, client *awssqs.Client, queue string, opts ..
 	return addSource(p, kindSourceRuns, client, queue, opts, broker.NewRunSource[Message])
 }
 
+// sourceStage is what the queues of one stage share: their limits and their counters.
+type sourceStage struct {
+	pipeline  *broker.Source[Message]
+	stage     *operator.Stage
+	client    *awssqs.Client
+	budget    lease.ByteBudget
+	emitsRuns bool
+
+	permissionWarning, pollWaitNotice sync.Once
+
+	leaseCounters                                     lease.Counters
+	receivedCount, redeliveryCount, emptyReceiveCount atomic.Int64
+	earlyCopyCount, failedDeferralCount               atomic.Int64
+	ignoredDeferralCount, extraRequestedCount         atomic.Int64
+	lastAgeMilliseconds                               atomic.Int64 // of the oldest message in the last response
+}
+
+// sourceHost is the pipeline as one queue's source sees it.
+type sourceHost interface {
+	multiplex.Source
+	// deliver takes one response, in which headCount messages wait for no key.
+	deliver(ctx context.Context, messages []*broker.Message[Message], headCount int)
+	// fail takes an error that has ended the queue's polling.
+	fail(error)
+	// End says that no more messages follow.
+	End()
+}
+
+// exclusiveHost is the host of a stage's only queue.
+type exclusiveHost struct{ *broker.Source[Message] }
+
+func (h exclusiveHost) deliver(_ context.Context, messages []*broker.Message[Message], _ int) {
+	h.Deliver(messages...)
+}
+
+func (h exclusiveHost) fail(err error) { h.GetStage().DrainWithError(err) }
+
 // source connects a queue's poller and lease table to a pipeline.
 type source struct {
+	*sourceStage
 	sourceConfig
-	pipeline            *broker.Source[Message]
-	stage               *operator.Stage
-	client              *awssqs.Client
+	host                sourceHost
 	queue               *sqsapi.Queue
 	reporter            health.Reporter
 	table               atomic.Pointer[lease.Table] // nil until the queue's attributes are read
 	depth               *depthCache
-	budget              lease.ByteBudget
-	emitsRuns           bool
+	copier              *Producer // sends deferred copies; nil on a FIFO queue
+	copyDenial          atomic.Pointer[copyDenial]
 	isVisibilityAssumed bool // the queue's timeout is unknown, and visibility is a default
-	permissionWarning   sync.Once
 	retention           time.Duration
 	maxReceiveCount     atomic.Int64 // of the queue's redrive policy; zero if it has none, or it is unknown
-
-	leaseCounters                                     lease.Counters
-	receivedCount, redeliveryCount, emptyReceiveCount atomic.Int64
-	lastAgeMilliseconds                               atomic.Int64 // of the oldest message in the last response
 }
 
 func addSource[T any](p *stream.Pipeline, kind string, client *awssqs.Client, queueRef string, opts []SourceOption,
 	create func(*stream.Pipeline, broker.Config) (*broker.Source[Message], stream.Stream[T]),
 ) stream.Stream[T] {
 	config, errs := newSourceConfig(opts)
+	if config.matchQueue != nil {
+		errs = append(errs, errors.New("MatchQueues applies only to SourceByPrefix: remove it"))
+	}
 	queue, err := sqsapi.NewQueue(client, queueRef)
 	if err != nil {
 		pipeline, output := create(p, broker.Config{Kind: kind, Options: config.stageOptions})
@@ -82,36 +118,55 @@ func addSource[T any](p *stream.Pipeline, kind string, client *awssqs.Client, qu
 		return output
 	}
 
-	s := &source{sourceConfig: config, client: client, queue: queue, depth: newDepthCache(queue), budget: lease.ByteBudget{Limit: config.MaxBytes}}
-	s.emitsRuns = kind == kindSourceRuns
+	var s *source
 	brokerConfig := broker.Config{
 		Kind: kind, Options: config.stageOptions, Address: queue.Name, CanHold: true,
-		ConfirmAttemptLimit: s.confirmMaxReceiveCount,
+		ConfirmAttemptLimit: func(ctx context.Context, limit int) bool { return s.confirmMaxReceiveCount(ctx, limit) },
 	}
 	if queue.IsFIFO() {
 		brokerConfig.Redelivery, brokerConfig.HasKeys = broker.Ordered, true
 	}
 	pipeline, output := create(p, brokerConfig)
-	s.pipeline, s.stage = pipeline, pipeline.GetStage()
-	s.reporter.Log = s.stage.GetLogger().With("queue", queue.Name)
-	s.clampWaitTime(client)
-	s.describeSettings()
+	shared := newSourceStage(pipeline, client, &config)
+	shared.emitsRuns = kind == kindSourceRuns
+	s = shared.newSource(config, queue, exclusiveHost{pipeline})
+	s.stage.Describe("queue", queue.Name)
+	s.stage.Describe("fifo", queue.IsFIFO())
+	s.stage.Describe("transport", queue.GetTransportName())
 	s.stage.AddBuildErrors(errs...)
-	s.stage.OnSnapshot(s.amendSnapshot)
+	s.stage.OnSnapshot(func(snapshot *stream.StageSnapshot) { s.amendSnapshot(snapshot, []*source{s}, nil) })
 	s.stage.AddHealthCheck(s.reporter.GetHealthError)
-	s.stage.RunService(s.run)
+	s.stage.RunService(func(ctx context.Context, allSettled <-chan struct{}) {
+		draining, _ := s.stage.GetContexts()
+		s.fitBatchSize(&s.sourceConfig)
+		s.run(ctx, draining, func() { <-allSettled })
+	})
 	return output
 }
 
-// run polls until the source stops, and then executes outcomes until allSettled is closed.
-func (s *source) run(ctx context.Context, allSettled <-chan struct{}) {
-	draining, _ := s.stage.GetContexts()
+// newSourceStage adapts config to client, and describes it.
+func newSourceStage(pipeline *broker.Source[Message], client *awssqs.Client, config *sourceConfig) *sourceStage {
+	s := &sourceStage{pipeline: pipeline, stage: pipeline.GetStage(), client: client, budget: lease.ByteBudget{Limit: config.MaxBytes}}
+	s.clampWaitTime(config)
+	s.describeSettings(config)
+	return s
+}
+
+func (s *sourceStage) newSource(config sourceConfig, queue *sqsapi.Queue, host sourceHost) *source {
+	return &source{
+		sourceStage: s, sourceConfig: config, host: host, queue: queue, depth: newDepthCache(queue), copier: newCopier(queue),
+		reporter: health.Reporter{Log: s.stage.GetLogger().With("queue", queue.Name)},
+	}
+}
+
+// run polls until draining ends or the poller stops, and then executes outcomes until waitForSettlement returns.
+func (s *source) run(ctx, draining context.Context, waitForSettlement func()) {
 	attributes, roundTrip, err := s.loadQueueAttributes(draining)
 	if err != nil {
 		if draining.Err() == nil {
-			s.stage.DrainWithError(err)
+			s.host.fail(err)
 		}
-		s.pipeline.End()
+		s.host.End()
 		return
 	}
 	s.isVisibilityAssumed = s.applyQueueAttributes(attributes)
@@ -119,10 +174,10 @@ func (s *source) run(ctx context.Context, allSettled <-chan struct{}) {
 	table := s.newLeaseTable(ctx, draining, policyRefresher.requestRefresh)
 	s.table.Store(table)
 	poller := poll.NewPoller(poll.Config{
-		Limits: s.Limits, Pipeline: s.pipeline, Queue: s.queue, Table: table, Reporter: &s.reporter, Receive: s.receive, CountVisible: s.depth.countVisible,
+		Limits: s.Limits, Pipeline: s.host, Queue: s.queue, Table: table, Reporter: &s.reporter, Receive: s.receive, CountVisible: s.depth.countVisible,
 		Client: s.client, WaitTime: s.waitTime, UntilEmpty: s.untilEmpty, MaxReceiveCount: int(s.maxReceiveCount.Load()), EmitsRuns: s.emitsRuns,
 		StopWithInFlight: s.hasManualAckDownstream() && !s.queue.IsFIFO(), // on FIFO, a message in flight blocks others
-		InitialRoundTrip: roundTrip, InitialDepth: s.depth.storeDepth(attributes).visibleCount,
+		ExtraRequested:   &s.extraRequestedCount, InitialRoundTrip: roundTrip, InitialDepth: s.depth.storeDepth(attributes).visibleCount,
 	})
 
 	defer startRefreshers(ctx, s.depth.refresher, policyRefresher)()
@@ -130,20 +185,23 @@ func (s *source) run(ctx context.Context, allSettled <-chan struct{}) {
 	receiveCtx, cancelReceives := context.WithCancel(ctx)
 	defer cancelReceives()
 	if err = poller.Run(receiveCtx); err != nil {
-		s.stage.DrainWithError(err)
+		s.host.fail(err)
 	}
 	s.stopPolling(poller, cancelReceives)
-	<-allSettled
+	waitForSettlement()
+	if s.copier != nil {
+		_ = s.copier.Close(ctx) // the original of an unconfirmed copy stays on the queue
+	}
 	if closeErr := table.Close(); closeErr != nil && err == nil {
-		s.stage.DrainWithError(closeErr)
+		s.host.fail(closeErr)
 	}
 }
 
 // stopPolling waits for the receives in flight. The drain and its deletes continue meanwhile; only releases wait.
 func (s *source) stopPolling(poller *poll.Poller, cancelReceives func()) {
 	poller.Table.SetPollState(lease.PollState{BlockedOnDeletes: true})
-	s.pipeline.SetFlow(broker.Flow{IsIdle: true, IsAtCapacity: true})
-	end := sync.OnceFunc(s.pipeline.End)
+	s.host.SetFlow(broker.Flow{IsIdle: true, IsAtCapacity: true})
+	end := sync.OnceFunc(s.host.End)
 	if !s.processesLateReceives() {
 		end()
 	}
@@ -152,7 +210,9 @@ func (s *source) stopPolling(poller *poll.Poller, cancelReceives func()) {
 	if s.abandonPolls {
 		timeout = 0
 	} else if poller.CountInFlight() > 0 {
-		s.reporter.Log.Info("waiting for open polls to end", "polls", poller.CountInFlight(), "at_most", min(s.waitTime, timeout))
+		s.pollWaitNotice.Do(func() {
+			s.reporter.Log.Info("waiting for open polls to end", "polls", poller.CountInFlight(), "at_most", min(s.waitTime, timeout))
+		})
 	}
 	defer time.AfterFunc(timeout, cancelReceives).Stop()
 	poller.WaitForReceives()

@@ -23,8 +23,8 @@ const (
 
 // depthSample holds SQS's approximate counts for all consumers of a queue. A count is negative if it is unknown.
 type depthSample struct {
-	visibleCount, inFlightCount int
-	readAt                      time.Time
+	visibleCount, inFlightCount, delayedCount int
+	readAt                                    time.Time
 }
 
 // depthCache holds a queue's latest depth. It reads a new one only after a snapshot has asked for it.
@@ -56,9 +56,10 @@ func (c *depthCache) amendSnapshot(snapshot *stream.StageSnapshot) {
 		c.refresher.requestRefresh()
 	}
 	if depth := c.latest.Load(); depth != nil && time.Since(depth.readAt) < maxDepthAge {
-		snapshot.Counters["backlog_visible"] = int64(depth.visibleCount)
-		snapshot.Counters["backlog_in_flight"] = int64(depth.inFlightCount)
-		snapshot.Counters["backlog_age_ms"] = time.Since(depth.readAt).Milliseconds()
+		snapshot.Counters["backlog_visible"] += int64(depth.visibleCount)
+		snapshot.Counters["backlog_in_flight"] += int64(depth.inFlightCount)
+		snapshot.Counters["backlog_delayed"] += int64(max(depth.delayedCount, 0))
+		snapshot.Counters["backlog_age_ms"] = max(snapshot.Counters["backlog_age_ms"], time.Since(depth.readAt).Milliseconds())
 	}
 }
 
@@ -67,6 +68,7 @@ func (c *depthCache) storeDepth(attributes queueAttributes) depthSample {
 	depth := depthSample{
 		visibleCount:  attributes.getInt(types.QueueAttributeNameApproximateNumberOfMessages),
 		inFlightCount: attributes.getInt(types.QueueAttributeNameApproximateNumberOfMessagesNotVisible),
+		delayedCount:  attributes.getInt(types.QueueAttributeNameApproximateNumberOfMessagesDelayed),
 		readAt:        time.Now(),
 	}
 	if depth.visibleCount >= 0 && depth.inFlightCount >= 0 {

@@ -19,6 +19,7 @@ type delivery struct {
 	message       broker.Message[Message]
 	source        *source
 	receiptHandle string
+	earlyUntil    time.Time // the due time of a copy that was received before it; otherwise zero
 }
 
 func getDelivery(l *lease.Lease) *delivery { return l.Owner.(*delivery) }
@@ -31,7 +32,7 @@ func (s *source) newLeaseTable(ctx, draining context.Context, onFailure func()) 
 			_, timeout := l.GetChange()
 			return getDelivery(l).receiptHandle, timeout
 		}),
-		Reporter: &s.reporter, Counters: &s.leaseCounters, Budget: &s.budget, Draining: draining, Notify: s.pipeline.Notify,
+		Reporter: &s.reporter, Counters: &s.leaseCounters, Budget: &s.budget, Draining: draining, Notify: s.host.Notify,
 		IsOrdered: s.queue.IsFIFO(), HasDuplicates: !s.queue.IsFIFO(),
 		Precision: time.Second, MaxDuration: sqsapi.MaxLeaseDuration, MaxWaitTime: sqsapi.MaxWaitTime,
 		Visibility: s.visibility, MaxLease: s.maxLease, ChangeBatchSize: sqsapi.MaxBatchEntries,

@@ -23,17 +23,19 @@ func (o sourceOption) applyToSource(c *sourceConfig) error { return o(c) }
 
 type sourceConfig struct {
 	poll.Limits
-	stageOptions    []stream.Option
-	waitTime        time.Duration
-	isWaitTimeSet   bool
-	visibility      time.Duration
-	maxLease        time.Duration
-	deleteBatchSize int
-	deleteLinger    time.Duration
-	deleteHooks     []func(Message, error)
-	weigh           func(Message) int
-	untilEmpty      bool
-	abandonPolls    bool
+	stageOptions     []stream.Option
+	waitTime         time.Duration
+	isMaxInFlightSet bool
+	matchQueue       func(name string) bool
+	isWaitTimeSet    bool
+	visibility       time.Duration
+	maxLease         time.Duration
+	deleteBatchSize  int
+	deleteLinger     time.Duration
+	deleteHooks      []func(Message, error)
+	weigh            func(Message) int
+	untilEmpty       bool
+	abandonPolls     bool
 }
 
 // newSourceConfig applies opts to the defaults. It returns one error, possibly nil, for each option.
@@ -126,10 +128,10 @@ func Prefetch(n int) SourceOption {
 }
 
 // MaxInFlight limits the messages that are requested, or received and not yet deleted or released. The default is
-// 10,000.
+// 10,000, or twice the size of a later batch if that is more, up to 100,000.
 func MaxInFlight(n int) SourceOption {
 	return sourceOption(func(c *sourceConfig) error {
-		c.MaxInFlight = n
+		c.MaxInFlight, c.isMaxInFlightSet = n, true
 		return argument.RequirePositive("MaxInFlight", n)
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/failure"
 	"github.com/sluice/sluice/internal/lease"
 	"github.com/sluice/sluice/internal/timer"
+	"github.com/sluice/sluice/sqs/internal/deferral"
 	"github.com/sluice/sluice/sqs/internal/poll"
 	"github.com/sluice/sluice/sqs/internal/sqsapi"
 	"github.com/sluice/sluice/stream/broker"
@@ -52,16 +53,17 @@ func (s *source) receive(ctx context.Context, request *poll.Request) (poll.Recei
 		return stats, err
 	}
 
-	call.deliver(received, &stats)
+	call.deliver(ctx, received, &stats)
 	return stats, nil
 }
 
-// deliver opens a lease for each message, passes the messages to the pipeline, and adds their counts to stats.
-func (c *receiveCall) deliver(received []sqsapi.ReceivedMessage, stats *poll.ReceiveStats) {
+// deliver opens a lease for each message, passes those that are due to the pipeline, and adds their counts to stats.
+func (c *receiveCall) deliver(ctx context.Context, received []sqsapi.ReceivedMessage, stats *poll.ReceiveStats) {
 	s := c.source
 	leases := make([]*lease.Lease, 0, sqsapi.MaxBatchEntries)
 	messages := make([]*broker.Message[Message], 0, sqsapi.MaxBatchEntries)
-	oldestSentAt := received[0].SentAt
+	var earlyCopies []*delivery
+	var oldestSentAt time.Time
 	for i := range received {
 		d := s.newDelivery(&received[i], c.timing.SentAt)
 		if s.queue.IsFIFO() {
@@ -69,23 +71,30 @@ func (c *receiveCall) deliver(received []sqsapi.ReceivedMessage, stats *poll.Rec
 			hasBacklog := len(received) >= c.request.MaxMessages || s.convertToLocalTime(received[i].SentAt).Before(c.timing.SentAt)
 			d.setGroup(received[i+1:], hasBacklog)
 		}
-		leases, messages = append(leases, &d.Lease), append(messages, &d.message)
+		if leases = append(leases, &d.Lease); d.earlyUntil.IsZero() {
+			messages = append(messages, &d.message)
+		} else {
+			earlyCopies = append(earlyCopies, d)
+		}
 		stats.Bytes += d.Size
 		if d.message.Key == "" || d.IsGroupTail {
 			stats.HeadCount++
 		}
-		if received[i].SentAt.Before(oldestSentAt) {
-			oldestSentAt = received[i].SentAt
-		}
+		oldestSentAt = timer.PickEarliest(oldestSentAt, d.SentAt)
 	}
-	stats.MessageCount, stats.OldestAge = len(received), c.timing.RespondedAt.Sub(oldestSentAt)
+	stats.MessageCount, stats.EarlyCount, stats.OldestAge = len(received), len(earlyCopies), c.timing.RespondedAt.Sub(oldestSentAt)
 	s.receivedCount.Add(int64(len(received)))
 	if !oldestSentAt.IsZero() {
 		s.lastAgeMilliseconds.Store(max(0, c.timing.RespondedAt.Sub(s.convertToLocalTime(oldestSentAt)).Milliseconds()))
 	}
 	c.resizeReservation(stats.Bytes)
 	s.table.Load().Open(leases, c.timing)
-	s.pipeline.Deliver(messages...)
+	for _, d := range earlyCopies {
+		d.deferEarlyCopy()
+	}
+	if len(messages) > 0 {
+		s.host.deliver(ctx, messages, stats.HeadCount-stats.EarlyCount)
+	}
 }
 
 // beforeRead leaves the response's body unread while the source is at MaxBytes. Receives are started on an estimate
@@ -129,6 +138,9 @@ func (s *source) newDelivery(received *sqsapi.ReceivedMessage, requestedAt time.
 		s.redeliveryCount.Add(1)
 	}
 	l.Owner, l.Message, l.MessageID, l.Size, l.SentAt = d, m, received.ID, m.Size, received.SentAt
+	if attribute, isDeferred := m.Value.Attributes[deferral.AttributeName]; isDeferred {
+		d.restoreOriginal(attribute)
+	}
 	return d
 }
 

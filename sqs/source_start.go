@@ -27,17 +27,29 @@ const (
 // depends on it, and it can be attached or changed while the source runs.
 const redrivePolicyRefreshInterval = time.Minute
 
+// maxDefaultInFlight is below SQS's quota of 120,000 messages in flight on a queue.
+const maxDefaultInFlight = 100_000
+
 var startAttributeNames = append([]types.QueueAttributeName{
 	types.QueueAttributeNameVisibilityTimeout, types.QueueAttributeNameRedrivePolicy, types.QueueAttributeNameMessageRetentionPeriod,
 }, depthAttributeNames...)
 
 // clampWaitTime keeps a long poll within the timeouts that the user's HTTP client exposes. The poller detects others.
-func (s *source) clampWaitTime(client *awssqs.Client) {
-	for _, timeout := range listHTTPTimeouts(client.Options().HTTPClient) {
-		if waitTime := poll.FitWaitTime(timeout); timeout > 0 && waitTime < s.waitTime {
-			s.reporter.Log.Warn("the wait time is shortened to fit the HTTP client's timeout", "timeout", timeout, "wait_time", waitTime)
-			s.waitTime = waitTime
+func (s *sourceStage) clampWaitTime(config *sourceConfig) {
+	for _, timeout := range listHTTPTimeouts(s.client.Options().HTTPClient) {
+		if waitTime := poll.FitWaitTime(timeout); timeout > 0 && waitTime < config.waitTime {
+			s.stage.GetLogger().Warn("the wait time is shortened to fit the HTTP client's timeout", "timeout", timeout, "wait_time", waitTime)
+			config.waitTime = waitTime
 		}
+	}
+}
+
+// fitBatchSize raises the default MaxInFlight, so that one batch can fill while the previous one is processed. The pipeline must
+// have started.
+func (s *sourceStage) fitBatchSize(config *sourceConfig) {
+	if !config.isMaxInFlightSet {
+		config.MaxInFlight = max(config.MaxInFlight, 2*min(s.pipeline.GetCapacity(poll.Lookahead).BatchSize, maxDefaultInFlight/2))
+		s.stage.Describe("max in flight", config.MaxInFlight)
 	}
 }
 
@@ -91,7 +103,7 @@ func (s *source) loadQueueAttributes(ctx context.Context) (attributes queueAttri
 			break
 		}
 		s.reporter.RecordFailure(sqsapi.OpGetURL.String(), "the queue could not be reached, and the call will be retried", err)
-		s.pipeline.SetFlow(broker.Flow{IsIdle: true})
+		s.host.SetFlow(broker.Flow{IsIdle: true})
 		if err := poll.Backoff.Sleep(ctx, failureCount); err != nil {
 			return nil, 0, err
 		}

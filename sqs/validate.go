@@ -11,6 +11,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/sluice/sluice/sqs/internal/deferral"
 	"github.com/sluice/sluice/sqs/internal/sqsapi"
 )
 
@@ -23,16 +24,24 @@ const (
 	maxAttributeNameLength = 256 // also of a data type
 	maxIDLength            = 128
 	maxNumberDigits        = 38
-	maxSendDelay           = 15 * time.Minute
 )
 
 // Validate returns an [ErrInvalidMessage] that names the rule, if o violates one
 // that applies to every queue. A producer calls it for each message.
 func (o Outgoing) Validate() error {
-	if err := o.findViolation(); err != nil {
-		return fmt.Errorf("%w: %w", ErrInvalidMessage, err)
+	_, hasDeferral := o.Attributes[deferral.AttributeName]
+	if !hasDeferral {
+		o = o.attachDeferral("")
+		_, hasDeferral = o.Attributes[deferral.AttributeName]
 	}
-	return nil
+	err := o.findViolation()
+	switch {
+	case err == nil:
+		return nil
+	case hasDeferral && (len(o.Attributes) > maxAttributes || o.Size() > sqsapi.MaxBatchBytes):
+		return fmt.Errorf("%w: with the attribute %s, which holds the due time, %w", ErrInvalidMessage, deferral.AttributeName, err)
+	}
+	return fmt.Errorf("%w: %w", ErrInvalidMessage, err)
 }
 
 // validateForQueue also applies the rules that depend on the queue type.
@@ -42,6 +51,8 @@ func (o Outgoing) validateForQueue(isFIFO bool) error {
 		return fmt.Errorf("%w: a FIFO queue needs a GroupID", ErrInvalidMessage)
 	case isFIFO && o.Delay != 0:
 		return fmt.Errorf("%w: Delay is %v, but a FIFO queue allows no Delay on a message: set the queue's DelaySeconds", ErrInvalidMessage, o.Delay)
+	case isFIFO && !o.DeliverAt.IsZero():
+		return fmt.Errorf("%w: DeliverAt is set, but a FIFO queue cannot delay one message: use a standard queue", ErrInvalidMessage)
 	}
 	return o.Validate()
 }
@@ -54,8 +65,12 @@ func (o Outgoing) findViolation() error {
 		return fmt.Errorf("the body and attributes are %d bytes, over the limit of %d", size, sqsapi.MaxBatchBytes)
 	case len(o.Attributes) > maxAttributes:
 		return fmt.Errorf("the message has %d attributes, over the limit of %d", len(o.Attributes), maxAttributes)
-	case o.Delay < 0 || o.Delay > maxSendDelay:
-		return fmt.Errorf("the Delay field is %v, outside 0 to %v", o.Delay, maxSendDelay)
+	case o.Delay < 0 || o.Delay > deferral.MaxDelay:
+		return fmt.Errorf("the Delay field is %v, outside 0 to %v", o.Delay, deferral.MaxDelay)
+	case o.Delay != 0 && !o.DeliverAt.IsZero():
+		return errors.New("both Delay and DeliverAt are set: set one")
+	case !o.DeliverAt.IsZero() && time.Until(o.DeliverAt) > deferral.MaxWait:
+		return fmt.Errorf("DeliverAt is %v, over the limit of 14 days from now", o.DeliverAt.Format(time.RFC3339))
 	}
 	for name, a := range o.Attributes {
 		if err := validateAttribute(name, a); err != nil {

@@ -16,7 +16,7 @@ const (
 	prioritizedInputCapacity = 64
 	// topPriorityWeight is the weight of the first input of a MergePriority in the division of demand. Each later input has a
 	// quarter of the weight before it, so the first one with a backlog gets most of the demand.
-	topPriorityWeight = 1 << 30
+	topPriorityWeight = 1 << 16
 )
 
 // Merge emits the items of all its inputs, and ends when all have ended. Inputs that have items are served round-robin, and each

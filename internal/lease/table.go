@@ -76,6 +76,7 @@ type Table struct {
 	closing          chan struct{}
 	stopScheduler    context.CancelFunc
 	areChangesDenied atomic.Bool
+	leaseCount       atomic.Int64 // its part of Counters.InFlight, which tables can share
 	deleteRoundTrip  atomic.Int64
 	deleteDenial     atomic.Pointer[denial]
 
@@ -137,6 +138,7 @@ func (t *Table) Open(leases []*Lease, timing ReceiveTiming) {
 
 	t.mu.Lock()
 	t.processingCount += len(leases)
+	t.leaseCount.Add(int64(len(leases)))
 	t.Counters.InFlight.Add(int64(len(leases)))
 	for _, l := range leases {
 		l.table, l.requestedAt, l.deadline = t, timing.SentAt, deadline
@@ -167,6 +169,16 @@ func (t *Table) waitForConfirmations(confirmations []<-chan error) {
 	}
 }
 
+// CountUnsettled returns the number of leases that have no outcome yet.
+func (t *Table) CountUnsettled() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.processingCount
+}
+
+// CountSettling returns the number of leases that have an outcome, and still count toward the limits.
+func (t *Table) CountSettling() int { return max(0, int(t.leaseCount.Load())-t.CountUnsettled()) }
+
 // endLease removes a lease that needs no further call. The caller holds the lock.
 func (t *Table) endLease(l *Lease) {
 	t.markEnded(l)
@@ -176,6 +188,7 @@ func (t *Table) endLease(l *Lease) {
 // releaseCapacity stops counting a message toward MaxInFlight and MaxBytes.
 func (t *Table) releaseCapacity(l *Lease) {
 	t.Budget.Release(l.Size)
+	t.leaseCount.Add(-1)
 	t.Counters.InFlight.Add(-1)
 	t.Notify()
 }

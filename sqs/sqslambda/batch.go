@@ -18,15 +18,19 @@ import (
 
 // batch is the messages of one event, which all come from one queue.
 type batch struct {
-	queueName  string
-	isFIFO     bool
-	messages   []*broker.Message[sqs.Message]
-	deliveries []delivery // at the indexes of messages
+	queueName, queueARN string
+	isFIFO              bool
+	deliveries          []delivery
+	producers           *producerCache
 }
 
-// delivery is a message's acknowledger. An abandoned callback may settle it after the invocation has returned.
+// delivery is a message and its acknowledger. An abandoned callback may settle it after the invocation has returned.
 type delivery struct {
-	outcome atomic.Pointer[stream.Outcome]
+	batch    *batch
+	message  broker.Message[sqs.Message]
+	recordID string    // differs from the ID of a deferred copy's message
+	dueAt    time.Time // zero unless the message was deferred
+	outcome  atomic.Pointer[stream.Outcome]
 
 	mu          sync.Mutex
 	occurrences map[string]int
@@ -45,8 +49,8 @@ func (d *delivery) Occurrence(key string) int {
 	return d.occurrences[key] - 1
 }
 
-func newBatch(records []events.SQSMessage) (*batch, error) {
-	b := &batch{messages: make([]*broker.Message[sqs.Message], len(records)), deliveries: make([]delivery, len(records))}
+func newBatch(records []events.SQSMessage, producers *producerCache) (*batch, error) {
+	b := &batch{producers: producers, deliveries: make([]delivery, len(records))}
 	for i, record := range records {
 		if record.MessageId == "" {
 			return nil, fmt.Errorf("record %d, whose eventSource is %.100q, has no messageId: invoke the function with an SQS event", i, record.EventSource)
@@ -55,10 +59,14 @@ func newBatch(records []events.SQSMessage) (*batch, error) {
 		if i == 0 {
 			// A standard queue has group ids too, for fairness. Only an event that a test has built can lack the ARN.
 			b.queueName, b.isFIFO = value.Queue, strings.HasSuffix(value.Queue, ".fifo") || value.Queue == "" && value.GroupID != ""
+			b.queueARN = record.EventSourceARN
 		}
-		b.messages[i] = &broker.Message[sqs.Message]{Value: value, Acknowledger: &b.deliveries[i], ID: value.ID, Attempt: value.ReceiveCount}
+		d := &b.deliveries[i]
+		d.batch, d.recordID, d.message.Value = b, record.MessageId, value
+		d.restoreOriginal()
+		d.message.Acknowledger, d.message.ID, d.message.Attempt, d.message.SentAt = d, d.message.Value.ID, value.ReceiveCount, d.message.Value.SentAt
 		if b.isFIFO {
-			b.messages[i].Key = cmp.Or(value.GroupID, b.queueName)
+			d.message.Key = cmp.Or(value.GroupID, b.queueName)
 		}
 	}
 	return b, nil
@@ -76,18 +84,19 @@ func (b *batch) countSettled() (settledCount int) {
 // listUnfinished returns the ids that Lambda must not delete, each once, and the first error of a message, if there is one.
 func (b *batch) listUnfinished() (ids []string, firstFailure error) {
 	isListed, isKeyBlocked := map[string]bool{}, map[string]bool{}
-	for i, message := range b.messages {
-		outcome := b.deliveries[i].outcome.Load()
+	for i := range b.deliveries {
+		d := &b.deliveries[i]
+		message, outcome := &d.message, d.outcome.Load()
 		// Abandoned work may be settling during this loop, so a message can seem done although its predecessor did not.
-		if outcome != nil && outcome.Status == stream.Done && !isKeyBlocked[message.Key] {
+		if outcome != nil && (outcome.Status == stream.Done || outcome.Deferred) && !isKeyBlocked[message.Key] {
 			continue
 		}
 		isKeyBlocked[message.Key] = b.isFIFO
 		if outcome != nil && outcome.Err != nil && firstFailure == nil {
 			firstFailure = fmt.Errorf("message %.100q failed: %w", message.ID, outcome.Err)
 		}
-		if !isListed[message.ID] {
-			ids, isListed[message.ID] = append(ids, message.ID), true
+		if !isListed[d.recordID] {
+			ids, isListed[d.recordID] = append(ids, d.recordID), true
 		}
 	}
 	return ids, firstFailure

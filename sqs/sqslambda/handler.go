@@ -69,13 +69,14 @@ type handler struct {
 	pipelineOptions     []stream.Option
 	reportsItemFailures bool
 	argumentErr         error
+	producers           producerCache
 }
 
 func (h *handler) handleEvent(ctx context.Context, event events.SQSEvent) (response events.SQSEventResponse, err error) {
 	if h.argumentErr != nil {
 		return response, h.argumentErr
 	}
-	b, err := newBatch(event.Records)
+	b, err := newBatch(event.Records, &h.producers)
 	if err != nil {
 		return response, err
 	}

@@ -55,10 +55,9 @@ func newInvocation(ctx context.Context, b *batch, opts []stream.Option, reportsI
 	}
 	inv.pipeline = stream.New(opts...)
 	inv.source, inv.messages = broker.NewSource[sqs.Message](inv.pipeline, config)
-	inv.source.GetStage().RunService(func(context.Context, <-chan struct{}) {
+	inv.source.GetStage().RunService(func(ctx context.Context, _ <-chan struct{}) {
 		inv.isRunning.Store(true)
-		inv.source.Deliver(b.messages...)
-		inv.source.End()
+		b.deliverDue(ctx, inv.source)
 	})
 	return inv
 }
@@ -111,7 +110,7 @@ func (inv *invocation) needsDrain(workDuration, drainTimeout time.Duration) bool
 		return true // the user has asked for it
 	}
 	settledCount := inv.batch.countSettled()
-	unsettledCount := len(inv.batch.messages) - settledCount
+	unsettledCount := len(inv.batch.deliveries) - settledCount
 	return inv.reportsItemFailures && workDuration*time.Duration(unsettledCount) > drainTimeout*time.Duration(settledCount)
 }
 

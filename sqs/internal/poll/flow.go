@@ -36,9 +36,10 @@ type load struct {
 	inFlightCount int // messages that count toward MaxInFlight
 	usedBytes     int
 
-	receiveCount   int // receives in flight
-	requestedCount int // the sum of their sizes
-	expectedCount  int // requestedCount without the stalled receives
+	receiveCount        int // receives in flight
+	requestedCount      int // the sum of their sizes
+	otherRequestedCount int // by the pollers that share the limits
+	expectedCount       int // requestedCount without the stalled receives
 }
 
 // flowController decides from the pipeline's demand whether to start a receive, and of what size.
@@ -111,7 +112,7 @@ func (f *flowController) getAllowedSize(l load) int {
 	if float64(l.usedBytes)+float64(responseOverhead*l.receiveCount+1)*f.maxResponseBytes > float64(f.MaxBytes) {
 		return 0
 	}
-	size := f.MaxInFlight - l.inFlightCount - l.requestedCount
+	size := f.MaxInFlight - l.inFlightCount - l.requestedCount - l.otherRequestedCount
 	if size < f.ReceiveSize && (l.receiveCount > 0 || l.waitingCount > 0) {
 		return 0 // a small receive costs as much as a full one, so it is used only to avoid an idle pipeline
 	}

@@ -13,6 +13,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"sync/atomic"
 	"time"
 
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
@@ -37,6 +38,9 @@ const (
 	maxProbeDoublings = 3
 	// deniedDeleteGracePeriod is how long every delete may be denied before Run fails. IAM changes take seconds.
 	deniedDeleteGracePeriod = 30 * time.Second
+	// earlyShareDecay is the weight that the share of early copies keeps for each received message. maxEarlyShare bounds the
+	// factor by which that share enlarges receives.
+	earlyShareDecay, maxEarlyShare = 0.75, 31.0 / 32
 )
 
 // Pipeline is the part of a [broker.Source] that a poller uses.
@@ -65,6 +69,10 @@ type Config struct {
 	EmitsRuns        bool
 	UntilEmpty       bool
 	StopWithInFlight bool // with UntilEmpty, end even while messages are in the pipeline
+
+	// ExtraRequested is shared by the pollers whose tables share their counters. It holds the messages that each has requested
+	// beyond one full receive, which may be a long poll on an empty queue.
+	ExtraRequested *atomic.Int64
 
 	InitialRoundTrip time.Duration
 	InitialDepth     int // the queue's approximate number of visible messages at the start; negative if it is unknown
@@ -97,6 +105,10 @@ type Poller struct {
 	isProbing         bool // receives have stalled, and no response has come since
 	lastResponseShort bool
 	receiveSucceeded  bool
+
+	extraRequestedCount  int     // its part of ExtraRequested
+	earlyShare           float64 // of the recently received messages, which needed no worker
+	hasWarnedOfBatchSize bool
 }
 
 // NewPoller returns a poller that has not started.
@@ -149,6 +161,7 @@ func (p *Poller) WaitForReceives() {
 	for range p.inFlight.receives {
 		<-p.results
 	}
+	p.publishRequested(0)
 	close(p.jobs)
 	_ = p.workers.Wait()
 }
@@ -159,6 +172,7 @@ func (p *Poller) schedule(ctx context.Context) time.Time {
 	now := time.Now()
 	l := p.readLoad()
 	p.updateEstimates(now, l)
+	p.publishRequested(p.inFlight.requestedCount)
 	state, retryAt := p.startReceives(ctx, now, l)
 	// At MaxBytes the responses of the receives in flight stay unread. With UntilEmpty, the source cannot tell that the
 	// queue is empty until its messages are deleted.
@@ -182,6 +196,9 @@ func (p *Poller) schedule(ctx context.Context) time.Time {
 	p.Table.SetPollState(lease.PollState{
 		BlockedOnDeletes: state.IsAtCapacity && state.IsIdle, QueueDrained: isDrained || p.lastResponseShort, RoundTrip: p.concurrency.roundTrip,
 	})
+	if l.capacity.BatchSize > 0 && state.IsAtCapacity && p.emptyCount == 0 && !p.Table.AreDeletesDenied() && p.Table.CountSettling() > 0 {
+		state.IsIdle = false // the pending deletes will free capacity, with which a batch can fill
+	}
 	p.Pipeline.SetFlow(state)
 	return timer.PickEarliest(retryAt, timer.PickEarliest(idleAt, stallAt))
 }
@@ -191,6 +208,9 @@ func (p *Poller) readLoad() load {
 	capacity := p.Pipeline.GetCapacity(Lookahead)
 	demand := p.Pipeline.GetDemand()
 	p.Table.Budget.SetExempt(demand.SuspendedBytes)
+	if spareCount := capacity.Startable - demand.Waiting; spareCount > 0 && capacity.Startable < broker.Unlimited {
+		capacity.Startable = demand.Waiting + int(min(float64(spareCount)/(1-min(p.earlyShare, maxEarlyShare)), broker.Unlimited/2))
+	}
 	return load{
 		isPaused: demand.IsPaused, capacity: capacity, waitingCount: demand.Waiting,
 		inFlightCount: int(p.Table.Counters.InFlight.Load()) - demand.Suspended, usedBytes: p.Table.Budget.GetUsed() - demand.SuspendedBytes,
@@ -219,6 +239,7 @@ func (p *Poller) startReceives(ctx context.Context, now time.Time, l load) (stat
 	defer p.size.endRound()
 	for !l.isPaused && !p.Table.AreDeletesDenied() {
 		l.receiveCount, l.requestedCount, l.expectedCount = p.CountInFlight(), p.inFlight.requestedCount, p.inFlight.expectedCount
+		l.otherRequestedCount = p.publishRequested(l.requestedCount)
 		if p.inFlight.countActive() >= p.getConcurrencyLimit() {
 			break
 		}
@@ -227,7 +248,8 @@ func (p *Poller) startReceives(ctx context.Context, now time.Time, l load) (stat
 		}
 		maxSize := min(p.flow.getAllowedSize(l), p.concurrency.maxSize)
 		if maxSize == 0 {
-			return broker.Flow{IsAtCapacity: true}, retryAt
+			p.warnIfBatchCannotFill(l)
+			return broker.Flow{IsAtCapacity: true}, now.Add(Lookahead) // another queue that shares the limits may free capacity
 		}
 		if delay := max(p.backoffUntil.Sub(now), p.pacer.GetDelay(now)); delay > 0 {
 			return state, now.Add(delay)
@@ -239,12 +261,37 @@ func (p *Poller) startReceives(ctx context.Context, now time.Time, l load) (stat
 		case !decision.startAt.IsZero():
 			return state, decision.startAt
 		default:
-			// The capacity also grows, without a notification, when the jobs of an early stage turn out to be long.
-			return broker.Flow{RefillThreshold: decision.refillThreshold, IsAtCapacity: decision.isLimitedByTake},
-				now.Add(max(l.capacity.JobDuration, Lookahead) / 4)
+			// The capacity also grows, without a notification, when the jobs of an early stage turn out to be long. While a message
+			// waits, the interval grows, so that the checks of many merged sources do not add up.
+			interval := max(l.capacity.JobDuration, Lookahead) / 4
+			if l.waitingCount > 0 && !p.receivedAt.IsZero() {
+				interval = max(interval, now.Sub(p.receivedAt))
+			}
+			return broker.Flow{RefillThreshold: decision.refillThreshold, IsAtCapacity: decision.isLimitedByTake}, now.Add(interval)
 		}
 	}
 	return state, retryAt
+}
+
+// publishRequested updates the poller's part of ExtraRequested, and returns that of the others.
+func (p *Poller) publishRequested(requestedCount int) int {
+	previous := p.extraRequestedCount
+	p.extraRequestedCount = max(0, requestedCount-p.flow.ReceiveSize)
+	return int(p.ExtraRequested.Add(int64(p.extraRequestedCount-previous))) - p.extraRequestedCount
+}
+
+// warnIfBatchCannotFill logs once if a limit stops the source while all its messages would fit in one batch.
+func (p *Poller) warnIfBatchCannotFill(l load) {
+	if p.hasWarnedOfBatchSize || l.receiveCount > 0 || l.waitingCount > 0 || l.inFlightCount >= l.capacity.BatchSize {
+		return
+	}
+	p.hasWarnedOfBatchSize = true
+	option, limit := "sqs.MaxBytes", p.MaxBytes
+	if l.inFlightCount >= p.MaxInFlight {
+		option, limit = "sqs.MaxInFlight", p.MaxInFlight
+	}
+	p.Reporter.Log.Warn("the source has reached a limit, so batches can be emitted before they are full: raise the limit, or lower the batch size",
+		"option", option, "limit", limit, "batch_size", l.capacity.BatchSize)
 }
 
 func (p *Poller) getConcurrencyLimit() int {

@@ -26,6 +26,7 @@ func (r *Request) RecordContentLength(bytes int) { r.isReadingLargeBody.Store(by
 type ReceiveStats struct {
 	MessageCount int
 	HeadCount    int // the distinct groups of a FIFO response; otherwise MessageCount
+	EarlyCount   int // the deferred copies that were not due, and so did not enter the pipeline
 	Bytes        int
 	OldestAge    time.Duration // from the earliest SentTimestamp to the response's headers, across two clocks
 	HeaderTime   time.Duration // from the request to the response's headers

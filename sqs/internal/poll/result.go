@@ -3,6 +3,7 @@ package poll
 import (
 	"context"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/sluice/sluice/internal/backoff"
@@ -40,6 +41,7 @@ func (p *Poller) handleResult(ctx context.Context, r *receive) (isFinished bool,
 		return p.handleEmptyResponse(ctx, now, r)
 	}
 	p.size.recordResponse(r.stats.MessageCount)
+	p.earlyShare += (1 - math.Pow(earlyShareDecay, float64(r.stats.MessageCount))) * (float64(r.stats.EarlyCount)/float64(r.stats.MessageCount) - p.earlyShare)
 	p.flow.recordResponse(r.MaxMessages, r.stats)
 	p.emptyCount, p.receivedAt, p.noInFlightSince = 0, now, time.Time{}
 	return false, nil

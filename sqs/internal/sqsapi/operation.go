@@ -12,6 +12,8 @@ const (
 	OpSend
 	OpDelete
 	OpChangeVisibility
+	OpListQueues
+	OpListDeadLetterSources
 	OperationCount
 )
 
@@ -20,6 +22,7 @@ func (op Operation) String() string {
 	return [OperationCount]string{
 		"GetQueueUrl", "GetQueueAttributes", "CreateQueue",
 		"ReceiveMessage", "SendMessage", "DeleteMessage", "ChangeMessageVisibility",
+		"ListQueues", "ListDeadLetterSourceQueues",
 	}[op]
 }
 
