@@ -15,23 +15,27 @@ import (
 
 const (
 	minBacklogInterval = 10 * time.Second
-	// backlogIdleFactor is the interval as a multiple of the last count's duration, so that a long backlog costs 1% of a connection.
-	backlogIdleFactor = 100
-	backlogTimeout    = 5 * time.Second
+	// backlogIdleFactor is the interval as a multiple of the last count's duration, so that a long backlog costs 2% of a connection.
+	backlogIdleFactor = 50
+	backlogTimeout    = 10 * time.Second
+	maxBacklogCount   = 1_000_000
 )
 
 const readBacklogSQL = `
 SELECT count(*) FILTER (WHERE due_at <= now()), count(*) FILTER (WHERE due_at > now()),
 	(greatest(0, extract(epoch FROM now() - min(due_at))) * 1000)::bigint
-FROM sluice_messages WHERE queue = $1`
+FROM (SELECT due_at FROM sluice_messages WHERE queue = $1 LIMIT $2) AS counted`
 
-// backlog describes all rows of a queue, whichever source has leased them.
-type backlog struct{ dueCount, delayedCount, oldestAgeMilliseconds int64 }
+// backlog describes up to maxBacklogCount rows of a queue, whichever source has leased them.
+type backlog struct {
+	dueCount, delayedCount, oldestAgeMilliseconds int64
+	readAt                                        time.Time
+}
 
 func readBacklog(ctx context.Context, pool *pgxpool.Pool, queue []byte) (*backlog, error) {
-	var result backlog
+	result := backlog{readAt: time.Now()}
 	batch := pgsql.BeginBatch()
-	batch.Queue(readBacklogSQL, queue).QueryRow(func(row pgx.Row) error {
+	batch.Queue(readBacklogSQL, queue, maxBacklogCount).QueryRow(func(row pgx.Row) error {
 		return row.Scan(&result.dueCount, &result.delayedCount, &result.oldestAgeMilliseconds)
 	})
 	return &result, commitBatch(ctx, pool, batch)
@@ -43,19 +47,18 @@ func reportBacklog(stage *operator.Stage, pool *pgxpool.Pool, queue []byte) {
 	stage.OnSnapshot(func(snapshot *stream.StageSnapshot) {
 		if result := latest.Load(); result != nil {
 			snapshot.Counters["backlog_visible"], snapshot.Counters["backlog_delayed"] = result.dueCount, result.delayedCount
-			snapshot.Counters["oldest_age_ms"] = result.oldestAgeMilliseconds
+			snapshot.Counters["oldest_age_ms"], snapshot.Counters["backlog_age_ms"] = result.oldestAgeMilliseconds, time.Since(result.readAt).Milliseconds()
 		}
 	})
 	runPeriodically(stage, func(ctx context.Context) time.Duration {
 		ctx, cancel := context.WithTimeout(ctx, backlogTimeout)
 		defer cancel()
-		startedAt := time.Now()
 		result, err := readBacklog(ctx, pool, queue)
 		if err != nil { // the source reports an outage itself, and a stale value would mislead
 			latest.Store(nil)
 			return minBacklogInterval
 		}
 		latest.Store(result)
-		return max(minBacklogInterval, backlogIdleFactor*time.Since(startedAt))
+		return max(minBacklogInterval, backlogIdleFactor*time.Since(result.readAt))
 	})
 }

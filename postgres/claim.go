@@ -22,7 +22,10 @@ type claimLimits struct {
 }
 
 func newClaimLimits(request *broker.Request) *claimLimits {
-	return &claimLimits{Request: *request, token: rand.Int64()}
+	const maxClaimSize = 16 << 20 // so that a claim of large messages arrives well within their lease
+	limits := &claimLimits{Request: *request, token: rand.Int64()}
+	limits.MaxBytes = min(limits.MaxBytes, maxClaimSize)
+	return limits
 }
 
 func (l *claimLimits) isExhausted() bool { return min(l.MaxCount, l.MaxHeads, l.MaxBytes) <= 0 }

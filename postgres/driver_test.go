@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/matryer/is"
 
 	"github.com/sluice/sluice/internal/pgtest"
@@ -193,4 +194,48 @@ func TestConcurrentClaimsNeverShareAKeyOrARow(t *testing.T) {
 	}
 	group.Wait()
 	requireReceived(t, newDriver(pool, "jobs"), "")
+}
+
+// The statements are prepared while the tables are empty, which is when a planner prefers to read all of them.
+func TestClaimsAndSettlementsReadFewRowsOfALongBacklog(t *testing.T) {
+	is, config := is.New(t), newTestDriver(t).pool.Config()
+	config.MaxConns = 1
+	pool, err := pgxpool.NewWithConfig(t.Context(), config)
+	is.NoErr(err)
+	defer pool.Close()
+	execute := func(sql string) {
+		_, err := pool.Exec(t.Context(), sql)
+		is.NoErr(err)
+	}
+	d := newDriver(pool, "jobs")
+	claimAndSettle := func() (rowCount int) {
+		for _, settle := range []func(context.Context, []entry) error{d.Release, d.Defer, d.Acknowledge, d.Acknowledge} {
+			entries, _ := receiveEntries(t, d, newRequest())
+			for i := range entries {
+				entries[i].Delay = time.Microsecond
+			}
+			is.NoErr(d.Extend(t.Context(), entries))
+			is.NoErr(settle(t.Context(), entries))
+			rowCount += len(entries)
+		}
+		return rowCount
+	}
+	countReadRows := func() (rowCount int) {
+		execute(`SELECT pg_stat_force_next_flush()`)
+		is.NoErr(pool.QueryRow(t.Context(), `SELECT
+			(SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE schemaname = current_schema()) +
+			(SELECT sum(seq_tup_read) FROM pg_stat_user_tables WHERE schemaname = current_schema())`).Scan(&rowCount))
+		return rowCount
+	}
+	execute(`ALTER TABLE sluice_messages SET (autovacuum_enabled = off)`)
+	execute(`VACUUM ANALYZE sluice_messages, sluice_key_leases`)
+	is.NoErr(Enqueue(t.Context(), pool, "jobs", Message{}, Message{Key: "hot"}))
+	claimAndSettle()
+	execute(`INSERT INTO sluice_messages (queue, key, body)
+		SELECT 'jobs', key, '' FROM generate_series(1, 10000) AS i, unnest(ARRAY['', 'hot', ('key' || i)::bytea]) AS key`)
+	previousCount := countReadRows()
+	is.True(claimAndSettle() > 200)
+	if readCount := countReadRows() - previousCount; readCount > 6000 {
+		t.Errorf("at most 400 claimed rows cost %d reads", readCount)
+	}
 }

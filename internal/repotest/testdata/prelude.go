@@ -27,6 +27,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/matryer/is"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -34,6 +35,7 @@ import (
 
 	"github.com/sluice/sluice/kafka"
 	"github.com/sluice/sluice/ordering"
+	"github.com/sluice/sluice/postgres"
 	"github.com/sluice/sluice/service"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/s3body"
