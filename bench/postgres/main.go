@@ -45,17 +45,17 @@ type scenario struct {
 }
 
 func listScenarios() []scenario {
-	n := *jobCount
+	n, tuner := *jobCount, &riverTuner{}
 	noKey := func(int) string { return "" }
 	thousandKeys := func(index int) string { return strconv.Itoa(index % 1000) }
 	return []scenario{
-		{"unordered", "jobs/s", measureRate(newSluiceQueue(noKey), n, 0), measureRate(newRiverQueue, n, 0)},
+		{"unordered", "jobs/s", measureRate(newSluiceQueue(noKey), n, 0), tuner.measureRate(n, 0)},
 		{"1,000 keys", "jobs/s", measureRate(newSluiceQueue(thousandKeys), n, 0), nil},
 		{"a key for each row", "jobs/s", measureRate(newSluiceQueue(func(int) string { return rand.Text() }), n, 0), nil},
 		{"1,000 other keys behind a hot key", "ms", measureHotKeyDelay, nil},
-		{"ten times the backlog", "jobs/s", measureRate(newSluiceQueue(noKey), 10*n, 0), measureRate(newRiverQueue, 10*n, 0)},
+		{"ten times the backlog", "jobs/s", measureRate(newSluiceQueue(noKey), 10*n, 0), tuner.measureRate(10*n, 0)},
 		{"ten times the backlog, 1,000 keys", "jobs/s", measureRate(newSluiceQueue(thousandKeys), 10*n, 0), nil},
-		{"after churn", "jobs/s", measureRate(newSluiceQueue(noKey), n, churnRowCount), measureRate(newRiverQueue, n, churnRowCount)},
+		{"after churn", "jobs/s", measureRate(newSluiceQueue(noKey), n, churnRowCount), tuner.measureRate(n, churnRowCount)},
 		{"after churn, 1,000 keys", "jobs/s", measureRate(newSluiceQueue(thousandKeys), n, churnRowCount), nil},
 		{"inbox", "items/s", measureInbox(runTxSink, 1), measureInbox(runByHand, 1)},
 		{"inbox, batches of 100", "items/s", measureInbox(runTxBatchSink, 100), measureInbox(runByHand, 100)},
@@ -151,7 +151,7 @@ func measureRate(newQueue queueFactory, backlogCount, churnCount int) trial {
 		if err != nil {
 			return 0, err
 		}
-		for range churnCount / *jobCount {
+		for passedCount := 0; passedCount < churnCount; passedCount += *jobCount {
 			if err := loadJobs(ctx, q, *jobCount); err != nil {
 				return 0, err
 			}

@@ -2,7 +2,7 @@ package main
 
 import (
 	"context"
-	"flag"
+	"log"
 	"log/slog"
 	"time"
 
@@ -13,28 +13,51 @@ import (
 	"github.com/riverqueue/river/rivermigrate"
 )
 
-var (
-	riverWorkerCount = flag.Int("river-workers", 2000, "River's MaxWorkers")
-	riverCooldown    = flag.Duration("river-cooldown", river.FetchCooldownMin, "River's FetchCooldown and FetchPollInterval")
-)
+// riverTuner finds River's best MaxWorkers on this machine. Its fetch cooldown and poll interval are always the minimum.
+type riverTuner struct{ bestWorkerCount int }
 
-type riverQueue struct{ pool *pgxpool.Pool }
-
-func newRiverQueue(ctx context.Context, pool *pgxpool.Pool) (queue, error) {
-	migrator, err := rivermigrate.New(riverpgxv5.New(pool), &rivermigrate.Config{Logger: slog.New(slog.DiscardHandler)})
-	if err != nil {
-		return nil, err
+// measureRate is the package's measureRate for River. Its first trial is preceded by one on a plain backlog for each candidate.
+func (r *riverTuner) measureRate(backlogCount, churnCount int) trial {
+	return func(ctx context.Context, pool *pgxpool.Pool) (float64, error) {
+		if r.bestWorkerCount == 0 {
+			bestRate := 0.0
+			for _, workerCount := range []int{500, 2000, river.QueueNumWorkersMax} {
+				rate, err := runInSchema(ctx, measureRate(newRiverQueue(workerCount), *jobCount, 0))
+				if err != nil {
+					return 0, err
+				}
+				log.Printf("River with MaxWorkers %d: %.0f jobs/s", workerCount, rate)
+				if rate > bestRate {
+					bestRate, r.bestWorkerCount = rate, workerCount
+				}
+			}
+		}
+		return measureRate(newRiverQueue(r.bestWorkerCount), backlogCount, churnCount)(ctx, pool)
 	}
-	_, err = migrator.Migrate(ctx, rivermigrate.DirectionUp, nil)
-	return riverQueue{pool}, err
+}
+
+type riverQueue struct {
+	pool        *pgxpool.Pool
+	workerCount int
+}
+
+func newRiverQueue(workerCount int) queueFactory {
+	return func(ctx context.Context, pool *pgxpool.Pool) (queue, error) {
+		migrator, err := rivermigrate.New(riverpgxv5.New(pool), &rivermigrate.Config{Logger: slog.New(slog.DiscardHandler)})
+		if err != nil {
+			return nil, err
+		}
+		_, err = migrator.Migrate(ctx, rivermigrate.DirectionUp, nil)
+		return riverQueue{pool, workerCount}, err
+	}
 }
 
 func (q riverQueue) newClient() (*river.Client[pgx.Tx], error) {
 	workers := river.NewWorkers()
 	river.AddWorker(workers, river.WorkFunc(func(context.Context, *river.Job[job]) error { return nil }))
 	return river.NewClient(riverpgxv5.New(q.pool), &river.Config{
-		Workers: workers, Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: *riverWorkerCount}},
-		FetchCooldown: *riverCooldown, FetchPollInterval: *riverCooldown, Logger: slog.New(slog.DiscardHandler),
+		Workers: workers, Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: q.workerCount}},
+		FetchCooldown: river.FetchCooldownMin, FetchPollInterval: river.FetchPollIntervalMin, Logger: slog.New(slog.DiscardHandler),
 	})
 }
 
