@@ -42,7 +42,7 @@ func DeadLetter(client *kgo.Client, topic string, attempts int) stream.Intercept
 		send := func(ctx context.Context, message *broker.Message[*kgo.Record], stageName string, cause error) error {
 			return producer.sendDeadLetter(ctx, topic, message.Value, fmt.Sprintf("%s: %v", stageName, cause))
 		}
-		return broker.DeadLetterTarget[*kgo.Record]{Attempts: attempts, Send: send}.GetInterceptor(), nil
+		return broker.DeadLetterTarget[*kgo.Record]{Attempts: attempts, Send: send}.Attach(stage), nil
 	}})
 }
 

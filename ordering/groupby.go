@@ -42,7 +42,7 @@ func GroupRuns[T any, K comparable](in stream.Stream[T], key func(T) K, size int
 		OnAcquire: func(head *operator.Permit[K, T]) {
 			run := new(operator.Batch[T])
 			run.Add(head.Bind())
-			for next, ok := head.PeekNext(); ok && len(run.Values) < size && run.Accepts(next.Handle); next, ok = head.PeekNext() {
+			for head.HasNext() && len(run.Values) < size {
 				run.Add(head.AcquireNext().Bind())
 			}
 			item, _ := run.Close(stage, true)

@@ -58,7 +58,7 @@ func DeadLetter(client *awssqs.Client, queue string, receives int, opts ...Produ
 			producer.bindToStage(stage)
 			getDeadLetterNames(stage.GetPipeline()).Store(producer.queue.Name, true)
 		}
-		return broker.DeadLetterTarget[Message]{Attempts: receives, Send: producer.sendDeadLetter}.GetInterceptor(), nil
+		return broker.DeadLetterTarget[Message]{Attempts: receives, Send: producer.sendDeadLetter}.Attach(stage), nil
 	}})
 }
 

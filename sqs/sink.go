@@ -69,8 +69,8 @@ func Sink(in stream.Stream[Outgoing], client *awssqs.Client, queue string, opts 
 	operator.RunWorkers(stage, input, func(input *operator.Input[Outgoing]) {
 		send := s.send
 		for item := input.Next(); item != nil; item = input.Next() {
-			if producer.queue.IsFIFO() && s.properties.FromBroker && item.Value.DeduplicationID == "" {
-				item.Value.derivedID = s.deriveID(item) // once, so that every attempt of a Retry carries the same id
+			if producer.queue.IsFIFO() && s.properties.FromBroker && item.Value.DeduplicationID == "" && item.Value.derivedID == "" {
+				item.Value.derivedID = s.deriveID(item) // once, so that every retry carries the same id
 			}
 			operator.Consume(stage, item, send)
 		}

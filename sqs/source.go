@@ -101,7 +101,7 @@ type source struct {
 	copyDenial          atomic.Pointer[copyDenial]
 	isVisibilityAssumed bool // the queue's timeout is unknown, and visibility is a default
 	retention           time.Duration
-	maxReceiveCount     atomic.Int64 // of the queue's redrive policy; zero if it has none, or it is unknown
+	maxReceiveCount     atomic.Int64 // of the queue's redrive policy; zero if it has none
 }
 
 func addSource[T any](p *stream.Pipeline, kind string, client *awssqs.Client, queueRef string, opts []SourceOption,

@@ -173,9 +173,9 @@ func TestBackoffsCannotOverflow(t *testing.T) {
 	is := is.New(t)
 	is.Equal(sqs.Immediately()(7), time.Duration(0))
 	is.Equal(sqs.Linear(100*time.Second, 2*time.Second)(4), 106*time.Second)
-	is.Equal(sqs.Linear(time.Hour, time.Hour)(math.MaxInt), 12*time.Hour)
+	is.Equal(sqs.Linear(time.Hour, time.Hour)(math.MaxInt), time.Duration(1<<62))
 	is.Equal(sqs.Exponential(time.Second, time.Hour)(math.MaxInt), time.Hour)
-	is.Equal(sqs.Exponential(time.Second, math.MaxInt64)(1000), 12*time.Hour)
+	is.Equal(sqs.Exponential(time.Second, math.MaxInt64)(1000), time.Duration(math.MaxInt64))
 	for range 100 {
 		d := sqs.Linear(time.Minute, 0).Jitter()(1)
 		is.True(d >= 30*time.Second && d <= time.Minute)

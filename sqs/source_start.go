@@ -117,9 +117,14 @@ func (s *source) loadQueueAttributes(ctx context.Context) (attributes queueAttri
 	return attributes, roundTrip, nil
 }
 
+// assumedMaxReceiveCount stands in for a redrive policy that cannot be read, so that its messages are still protected from it.
+const assumedMaxReceiveCount = 3
+
 // applyQueueAttributes sets the defaults that depend on the queue. It reports whether the visibility timeout is assumed.
 func (s *source) applyQueueAttributes(attributes queueAttributes) (visibilityAssumed bool) {
-	s.maxReceiveCount.Store(int64(attributes.getMaxReceiveCount()))
+	if s.maxReceiveCount.Store(int64(attributes.getMaxReceiveCount())); attributes == nil {
+		s.maxReceiveCount.Store(assumedMaxReceiveCount)
+	}
 	s.retention = defaultRetention
 	if seconds := attributes.getInt(types.QueueAttributeNameMessageRetentionPeriod); seconds > 0 {
 		s.retention = time.Duration(seconds) * time.Second

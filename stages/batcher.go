@@ -17,8 +17,8 @@ const (
 	minHeldBatches = 100
 	// drainWait caps the wait in a drain, when a source may be slow to end.
 	drainWait = 100 * time.Millisecond
-	// isolationWait caps the wait of a batch that isolates a failure or probes during an outage.
-	isolationWait = 5 * time.Millisecond
+	// blockingScanTime, times the items that a BatchBy holds, is the least time between two searches for the batches that block others.
+	blockingScanTime = 20 * time.Microsecond
 )
 
 // openBatch is an element of its batcher's list, which runs from the oldest batch to the newest.
@@ -47,7 +47,7 @@ type batcher[K comparable, T any] struct {
 	heldCount      int
 	lastSize       int
 	hasFlushed     bool      // since the last check of what is due
-	isolationDueAt time.Time // when the isolating batches are emitted; zero if there are none
+	blockingScanAt time.Time // when the next search for blocking batches may start
 	publishedCount atomic.Int64
 }
 
@@ -87,8 +87,12 @@ func (b *batcher[K, T]) run() {
 			b.publishedCount.Store(0)
 			return
 		}
-		deadline := timer.PickEarliest(b.flushIsolating(), b.flushDue())
-		isIdle := item == nil && !b.flushBlocking()
+		deadline, isIdle := b.flushDue(), item == nil
+		if isIdle && b.oldest != b.newest && time.Now().Before(b.blockingScanAt) {
+			deadline = timer.PickEarliest(deadline, b.blockingScanAt)
+		} else if isIdle {
+			isIdle = !b.flushBlocking()
+		}
 		b.publishedCount.Store(int64(b.heldCount))
 		if isIdle {
 			b.stage.Wait(deadline)
@@ -109,7 +113,7 @@ func (b *batcher[K, T]) add(item *operator.Item[T]) {
 	if !ok {
 		return
 	}
-	if batch != nil && (weight > b.limit-batch.weight || b.properties.FromBroker && !batch.Accepts(item.Handle)) {
+	if batch != nil && weight > b.limit-batch.weight {
 		b.flush(batch)
 		batch = nil
 	}
@@ -128,8 +132,6 @@ func (b *batcher[K, T]) add(item *operator.Item[T]) {
 	switch {
 	case batch.weight >= b.limit:
 		b.flush(batch)
-	case b.properties.FromBroker && b.isolationDueAt.IsZero() && batch.IsIsolating():
-		b.isolationDueAt = time.Now().Add(isolationWait)
 	case b.getKey != nil && b.heldCount > minHeldItems && b.heldCount/minHeldBatches > b.limit:
 		b.flush(b.oldest)
 	}
@@ -183,22 +185,17 @@ func (b *batcher[K, T]) flushDue() (next time.Time) {
 	return next
 }
 
-// flushIsolating flushes the isolating batches if they are due, and otherwise returns when they are, or zero.
-func (b *batcher[K, T]) flushIsolating() (next time.Time) {
-	if !b.isolationDueAt.IsZero() && time.Until(b.isolationDueAt) <= 0 {
-		b.isolationDueAt = time.Time{}
-		b.flushWhere((*openBatch[K, T]).IsIsolating)
-	}
-	return b.isolationDueAt
-}
-
 // flushBlocking flushes the batches that wait for items which cannot come until those batches have been emitted.
 func (b *batcher[K, T]) flushBlocking() (hasFlushed bool) {
 	if !b.properties.BlocksSuccessors || b.oldest == nil || !b.stage.IsUpstreamIdle() || !b.output.HasIdleReader() {
 		return false
 	}
 	flushesAll := b.wait == 0 && b.properties.FromBroker
-	return b.flushWhere(func(batch *openBatch[K, T]) bool { return flushesAll || batch.IsBlocking() })
+	hasFlushed = b.flushWhere(func(batch *openBatch[K, T]) bool { return flushesAll || batch.IsBlocking() })
+	if b.heldCount > minHeldBatches {
+		b.blockingScanAt = time.Now().Add(time.Duration(b.heldCount) * blockingScanTime)
+	}
+	return hasFlushed
 }
 
 func (b *batcher[K, T]) flushWhere(shouldFlush func(*openBatch[K, T]) bool) (hasFlushed bool) {

@@ -218,10 +218,23 @@ func TestPipelineDeadLetterCoversFailuresOutsideCallbacks(t *testing.T) {
 	}
 }
 
+func TestDeadLetterOfTypeThatNoSourceEmitsIsRejected(t *testing.T) {
+	flowtest.RunTest(t, func(t *testing.T, h *flowtest.Harness) {
+		is := is.New(t)
+		b, in := h.AddBroker(1)
+		stages.AckSink(in, failPermanently, stream.Intercept(stages.DeadLetter(1, func(context.Context, string, string, error) error { return nil })))
+		is.True(flowtest.ErrorContainsAll(h.Run(), "AckSink", "DeadLetter", "type string"))
+		is.Equal(b.GetOutcomeCodes(), "-")
+	})
+}
+
 func TestDeadLetterIgnoresMessagesOfOtherTypes(t *testing.T) {
 	flowtest.RunTest(t, func(t *testing.T, h *flowtest.Harness) {
 		is := is.New(t)
 		b, in := h.AddBroker(1)
+		texts, submitter := stream.FromSubmitter[string](h.Pipeline)
+		submitter.Close()
+		stages.AckSink(texts, func(context.Context, string) error { return nil })
 		stages.AckSink(in, failPermanently, stream.Intercept(stages.DeadLetter(1, func(context.Context, string, string, error) error { return nil })))
 		is.NoErr(h.Run())
 		is.Equal(b.GetOutcomeCodes(), "f")

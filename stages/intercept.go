@@ -43,7 +43,8 @@ func OnError(handle func(ctx context.Context, info stream.Info, err error) error
 }
 
 // DeadLetter returns an interceptor that passes a message which has failed for good to store, and acknowledges it once store has
-// returned nil. T is the type that the message's source emits, such as sqs.Message; messages of other types are left alone.
+// returned nil. T is the type that the message's source emits, such as sqs.Message. Messages of other types are left alone,
+// and Run rejects a type that no source emits.
 //
 // A message has failed for good if its own failure is [stream.Permanent], or comes on the given attempt or a later one. If store fails,
 // the message is retried as usual. Calls of store may be concurrent. Given to [stream.New], the interceptor covers every stage.
@@ -52,8 +53,10 @@ func DeadLetter[T any](attempts int, store func(ctx context.Context, message T, 
 	target := broker.DeadLetterTarget[T]{Attempts: attempts, Send: func(ctx context.Context, message *broker.Message[T], stageName string, cause error) error {
 		return store(ctx, message.Value, stageName, cause)
 	}}
-	return newValidatedInterceptor(true, target.GetInterceptor(),
-		argument.RequirePositive("DeadLetter's attempts", attempts), argument.RequireNonNil("DeadLetter's function", store != nil))
+	return operator.NewInterceptor(operator.Policy{HandlesAllFailures: true, Attach: func(stage *operator.Stage) (stream.Interceptor, error) {
+		return target.Attach(stage),
+			errors.Join(argument.RequirePositive("DeadLetter's attempts", attempts), argument.RequireNonNil("DeadLetter's function", store != nil))
+	}})
 }
 
 // Retry returns an interceptor that runs a failed callback again in place, up to attempts times in all, so that its key keeps its order

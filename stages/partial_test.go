@@ -209,7 +209,7 @@ func TestFailureInOrderedRun(t *testing.T) {
 		codes string
 		calls [][]int
 	}{
-		"releases the later members":             {errInjected, "dddfrr", [][]int{{1, 2, 3, 4, 5}}},
+		"has the rest retried":                   {errInjected, "dddfdd", [][]int{{1, 2, 3, 4, 5}, {4, 5}}},
 		"that is discarded has the rest retried": {stream.Discard(errInjected), "dddddd", [][]int{{1, 2, 3, 4, 5}, {4, 5}}},
 	} {
 		flowtest.RunSubtest(t, name, func(t *testing.T, h *flowtest.Harness) {
@@ -252,14 +252,16 @@ func TestBisectIsolatesPanickingMember(t *testing.T) {
 	})
 }
 
-func TestBisectStopsAtFirstFailingMemberOfRun(t *testing.T) {
+func TestBisectKeepsOrderOfRun(t *testing.T) {
 	flowtest.RunTest(t, func(t *testing.T, h *flowtest.Harness) {
 		is := is.New(t)
 		b, runs := addRunOfFive(h)
-		stages.AckSink(runs, stages.Bisect(newAtomicSink(new(flowtest.SyncList[[]int]), errInjected, 2, 4)))
+		var calls flowtest.SyncList[[]int]
+		stages.AckSink(runs, stages.Bisect(newAtomicSink(&calls, errInjected, 2, 4)))
 		h.Start()
 		flowtest.AdvanceTime(time.Second)
-		is.Equal(b.GetOutcomeCodes(), "ddfrrr")
+		is.Equal(b.GetOutcomeCodes(), "ddfdfd")
+		is.Equal(calls.All(), [][]int{{1, 2, 3, 4, 5}, {1, 2}, {1}, {2}, {3, 4, 5}, {3}, {4, 5}, {4}, {5}})
 	})
 }
 

@@ -14,7 +14,7 @@ import (
 // share its outcome, as the children of a [FlatMap] do.
 //
 // The members of a run are emitted one at a time, each after the previous one is done, so that their key keeps its order through
-// parallel stages. If one is not done, the later ones are released.
+// parallel stages. If one is released, or fails in the run of a FIFO source, the later ones are released.
 func Unbatch[T any](in stream.Stream[[]T], opts ...stream.Option) stream.Stream[T] {
 	stage, input := operator.NewStage(in, operator.Spec{Kind: "Unbatch", Options: opts})
 	u := &unbatcher[T]{stage: stage, input: input, output: operator.AddOutput[T](stage)}
@@ -89,7 +89,7 @@ func (u *unbatcher[T]) advanceRuns() (hasProgress bool) {
 	u.advanced = nil
 	u.mu.Unlock()
 	for _, run := range advanced {
-		if delete(u.openRuns, run); run.lastStatus == stream.Done {
+		if delete(u.openRuns, run); run.lastStatus == stream.Done || run.lastStatus == stream.Failed && operator.CanOvertake(run.members[0].Handle) {
 			u.emitNext(run)
 		} else {
 			u.releaseRun(run)

@@ -75,7 +75,7 @@ func TestUnbatchEmitsMembersOfRunOneAtATime(t *testing.T) {
 	})
 }
 
-func TestFailedMemberOfUnbatchedRunReleasesLaterMembers(t *testing.T) {
+func TestUnbatchedRunContinuesInOrderPastFailedMember(t *testing.T) {
 	flowtest.RunTest(t, func(t *testing.T, h *flowtest.Harness) {
 		is := is.New(t)
 		b, runs := addRunOfFive(h)
@@ -87,8 +87,8 @@ func TestFailedMemberOfUnbatchedRunReleasesLaterMembers(t *testing.T) {
 		h.Start()
 		flowtest.AdvanceTime(time.Minute)
 		is.NoErr(h.Stop())
-		is.Equal(started.All(), []int{1, 2, 3})
-		is.Equal(b.GetOutcomeCodes(), "dddfrr")
+		is.Equal(started.All(), []int{1, 2, 3, 4, 5})
+		is.Equal(b.GetOutcomeCodes(), "dddfdd")
 	})
 }
 

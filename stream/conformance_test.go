@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/bits"
 	"runtime"
 	"slices"
 	"strconv"
@@ -76,8 +77,9 @@ func (graph *testGraph) build() {
 // isComplete reports whether every output derived from v has succeeded in the sink.
 func (graph *testGraph) isComplete(v int) bool {
 	successCount, expected := int(graph.successCounts[v].Load()), max(graph.operator.outputsPerInput, 1)
-	// Isolating a failure repeats the other members of its batch, once.
-	return successCount == expected || graph.operator.sharesOutcome && graph.broker != nil && successCount == 2*expected
+	// Isolating a failure repeats the other members of its batch, once for each halving.
+	isRepeated := successCount > 0 && successCount%expected == 0 && successCount/expected <= 1+bits.Len(inputCount)
+	return successCount == expected || graph.operator.sharesOutcome && graph.broker != nil && isRepeated
 }
 
 // assertInvariants asserts that no callback outlives Run, and that no message is done before all of its outputs.

@@ -14,6 +14,7 @@ import (
 // feeder sends a stage's input to user code through a channel.
 type feeder[T any] struct {
 	stage   *engine.Stage
+	invoker *call.Invoker
 	reader  *engine.Reader[T]
 	tracker *tracker.Tracker
 	items   chan Item[T]
@@ -27,7 +28,7 @@ type feeder[T any] struct {
 }
 
 func newFeeder[T any](invoker *call.Invoker, reader *engine.Reader[T]) *feeder[T] {
-	f := &feeder[T]{stage: invoker.GetStage(), reader: reader, tracker: tracker.New(invoker), ended: make(chan struct{})}
+	f := &feeder[T]{stage: invoker.GetStage(), invoker: invoker, reader: reader, tracker: tracker.New(invoker), ended: make(chan struct{})}
 	if f.stage.Properties.FromBroker {
 		f.items = make(chan Item[T])
 		return f
@@ -48,10 +49,14 @@ func newFeeder[T any](invoker *call.Invoker, reader *engine.Reader[T]) *feeder[T
 
 // run sends every item, and closes the channel.
 func (f *feeder[T]) run() {
+	isFromBroker := f.stage.Properties.FromBroker
 	for item := f.reader.Next(); item != nil; item = f.reader.Next() {
 		canRequeue := f.drainSendTimeout > 0 && ack.CanRequeue(item.Handle)
 		if !canRequeue && !f.hasUnrequeuable { // a write for each item would slow the goroutines that read f
 			f.hasUnrequeuable = true
+		}
+		if isFromBroker {
+			item.Handle = f.invoker.AddCheckpoint(item.Handle, item.Value)
 		}
 		tracked := Item[T]{item.Value, f.tracker.Track(item.Handle)}
 		if window := f.window; window != nil && window.credit > 0 && !f.consumerGone {

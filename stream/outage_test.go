@@ -51,28 +51,31 @@ func TestOutageIsInLogAndSnapshotUntilStageSucceeds(t *testing.T) {
 		is := is.New(t)
 		b := startOutage(h)
 		flowtest.AdvanceTime(time.Minute)
-		is.True(h.HasLogLine("level=ERROR", "outage", "save", "injected failure"))
+		is.True(h.HasLogLine("level=WARN", "messages are suspended", "outage=", "save", "injected failure"))
 		source, sink := h.GetStageSnapshot("LeaseBroker"), h.GetStageSnapshot("save")
-		is.True(source.Paused && strings.Contains(source.PauseReason, "outage"))
-		is.True(source.Held >= backlogSize-1) // one may be in the sink, as a probe
+		is.True(!source.Paused)
+		is.Equal(source.Held, backlogSize)
+		is.Equal(sink.Suspended, backlogSize)
+		is.Equal(sink.SuspendReasons, map[string]int{"outage": backlogSize})
 		is.True(strings.Contains(sink.Trouble, "outage") && strings.Contains(sink.Trouble, "injected failure"))
 		is.Equal(sink.LastError, "injected failure")
 		is.True(time.Since(sink.LastErrorAt) < 10*time.Second)
 		is.Equal(h.Pipeline.HealthSnapshot().Stages[1].Trouble, sink.Trouble)
 
 		assertRecovery(is, h, b)
-		is.True(h.HasLogLine("outage ended", "save"))
-		is.True(h.Elapsed() < outageDuration+10*time.Second)
+		is.True(h.HasLogLine("no message is suspended any more", "save"))
+		is.True(h.Elapsed() < outageDuration+15*time.Second)
 	})
 }
 
-func TestDrainReleasesMessagesThatOutageHolds(t *testing.T) {
+func TestDrainHidesSuspendedMessages(t *testing.T) {
 	flowtest.RunTest(t, func(t *testing.T, h *flowtest.Harness) {
 		is := is.New(t)
 		b := startOutage(h)
 		flowtest.AdvanceTime(time.Minute)
 		is.NoErr(h.Stop())
-		is.True(!strings.Contains(b.GetOutcomeCodes(), "d"))
+		is.Equal(b.GetOutcomeCodes(), strings.Repeat("r", backlogSize))
+		is.Equal(b.GetLastOutcome(backlogSize-1).Delay, 5*time.Minute)
 		is.True(h.Elapsed() < time.Minute+time.Second)
 	})
 }
@@ -85,7 +88,7 @@ func TestNoOutageProtectionLetsOutageDeadLetterBacklog(t *testing.T) {
 		is.Equal(h.GetStageSnapshot("save").DeadLettered, uint64(backlogSize))
 		is.Equal(b.GetOutcomeHistory(backlogSize-1), "fd")
 		is.True(h.Elapsed() < 2*time.Second)
-		is.True(!h.HasLogLine("outage"))
+		is.True(!h.HasLogLine("suspended"))
 	}, stream.NoOutageProtection())
 }
 
@@ -114,7 +117,7 @@ func TestSourceThatCannotHoldReportsFailuresOfOutageImmediately(t *testing.T) {
 		is.NoErr(h.Run())
 		is.Equal(b.GetOutcomeCodes(), strings.Repeat("f", backlogSize))
 		is.Equal(h.Elapsed(), time.Duration(0))
-		is.True(!h.HasLogLine("messages are held"))
+		is.True(!h.HasLogLine("suspended"))
 	})
 }
 

@@ -78,7 +78,7 @@ func (r *receiver[T]) run() {
 }
 
 func (r *receiver[T]) plan() (count int, flow fetch.Flow) {
-	suspendedCount, _ := r.source.CountHeld()
+	suspendedCount, _ := r.source.CountSuspended()
 	switch state := r.source.State; {
 	case int(r.unsettledCount.Load())-suspendedCount >= maxUnsettled:
 		return 0, fetch.Flow{IsAtCapacity: true}

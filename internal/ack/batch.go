@@ -1,9 +1,12 @@
 package ack
 
 import (
+	"bytes"
 	"math"
+	"reflect"
 	"slices"
 	"sync/atomic"
+	"unsafe"
 )
 
 // Batch is the handle of an item that is made of several members: its status applies to all of them.
@@ -12,15 +15,15 @@ type Batch struct {
 	Ordered bool
 	// Pending, if not nil, counts the batch while its members are being settled.
 	Pending *PendingCounter
-	// Values, if not nil, is a copy of the slice of the members' values. It reveals a callback that reorders the slice.
+	// Values, if not nil, is a copy of the slice of the members' values. It reveals code that changes the slice, and a retry starts from it.
 	Values any
 
-	size                int
-	local               *Local   // stands for every member while all have this handle
-	members             []Handle // used otherwise
-	origin              Origin
-	hasSplittableMember bool
-	lastMessage         *Message // of the last member; consecutive members from one origin count once
+	size        int
+	local       *Local   // stands for every member while all have this handle
+	members     []Handle // used otherwise
+	origin      Origin
+	checkpoint  *Checkpoint // the latest one
+	lastMessage *Message    // of the last member; consecutive members from one origin count once
 	// isSealed is set when the item's value is no longer the slice of the members' values, so that an index into it
 	// does not identify a member.
 	isSealed bool
@@ -69,16 +72,15 @@ func (b *Batch) addOrigin(member *Origin) {
 	if b.size == 0 {
 		*origin = *member
 	} else if added := b.countAddedOrigins(member); added > 0 {
-		origin.Message, origin.IsSplittable = nil, true
+		origin.Message = nil
 		origin.Count += min(added, math.MaxInt32-origin.Count)
 	}
-	origin.BatchLimit = combineLimits(origin.BatchLimit, member.BatchLimit)
 	origin.FromBroker = origin.FromBroker || member.FromBroker
 	origin.FromLocal = origin.FromLocal || member.FromLocal
 	origin.MustFinishOnDrain = origin.MustFinishOnDrain || member.MustFinishOnDrain
 	origin.IsFailureFatal = origin.IsFailureFatal || member.IsFailureFatal
 	origin.IsRun, origin.ContainsRun = b.Ordered, origin.ContainsRun || member.ContainsRun || b.Ordered
-	b.lastMessage, b.hasSplittableMember = member.Message, b.hasSplittableMember || member.IsSplittable
+	b.lastMessage = member.Message
 }
 
 func (b *Batch) countAddedOrigins(member *Origin) int32 {
@@ -88,22 +90,19 @@ func (b *Batch) countAddedOrigins(member *Origin) int32 {
 	return member.Count
 }
 
-func combineLimits(a, b int32) int32 {
-	if a == 0 || b == 0 {
-		return max(a, b)
+// HasValues reports whether value is a slice with the same memory as Values. Unlike ==, that holds for a NaN or a function too.
+func (b *Batch) HasValues(value any) bool {
+	expected, actual := reflect.ValueOf(b.Values), reflect.ValueOf(value)
+	getBytes := func(slice reflect.Value) []byte {
+		return unsafe.Slice((*byte)(slice.UnsafePointer()), uintptr(slice.Len())*slice.Type().Elem().Size())
 	}
-	return min(a, b)
+	return actual.Type() == expected.Type() && actual.Len() == expected.Len() && bytes.Equal(getBytes(actual), getBytes(expected))
 }
 
-// Accepts reports whether handle can be added without exceeding an [Origin.BatchLimit]. An empty batch accepts any.
-func (b *Batch) Accepts(handle Handle) bool {
-	member := handle.getOrigin()
-	limit := combineLimits(b.origin.BatchLimit, member.BatchLimit)
-	if limit == 0 || b.size == 0 {
-		return true
-	}
-	added := b.countAddedOrigins(member)
-	return added == 0 || added <= limit-b.origin.Count
+// SwapCheckpoint records the batch's newest checkpoint, and returns the previous one, or nil.
+func (b *Batch) SwapCheckpoint(checkpoint *Checkpoint) (previous *Checkpoint) {
+	previous, b.checkpoint = b.checkpoint, checkpoint
+	return previous
 }
 
 // MarkOrdered sets Ordered after members have been added.
@@ -118,12 +117,12 @@ func (b *Batch) GetMember(index int) Handle {
 }
 
 // Combine returns the handle of one value that was computed from all members. Isolation does not split such a value,
-// though it may shrink the batches that its members were derived from.
+// though it may split the batches that its members were derived from.
 func (b *Batch) Combine() Handle {
 	if b.local != nil {
 		return b.local
 	}
-	b.isSealed, b.origin.IsSplittable = true, b.hasSplittableMember
+	b.isSealed = true
 	return b
 }
 
@@ -152,9 +151,15 @@ func (b *Batch) visitMessages(visitor *messageVisitor) {
 
 func (b *Batch) isBlocking() bool { return slices.ContainsFunc(b.members, Handle.isBlocking) }
 
+// FindBatch returns the batch that handle's item is or was computed from alone, or nil.
+func FindBatch(handle Handle) *Batch {
+	batch, _ := unwrap(handle).(*Batch)
+	return batch
+}
+
 // FindIndexableBatch returns the batch whose members are the elements of the value of handle's item, or nil.
 func FindIndexableBatch(handle Handle) *Batch {
-	if batch, ok := unwrapPermits(handle).(*Batch); ok && !batch.isSealed {
+	if batch := FindBatch(handle); batch != nil && !batch.isSealed {
 		return batch
 	}
 	return nil
@@ -163,7 +168,7 @@ func FindIndexableBatch(handle Handle) *Batch {
 // Seal records that the value of handle's item has been replaced.
 func Seal(handle Handle) {
 	if batch := FindIndexableBatch(handle); batch != nil {
-		batch.isSealed, batch.Values = true, nil
+		batch.isSealed = true
 	}
 }
 

@@ -48,8 +48,7 @@ func AddPart(handle Handle) {
 	}
 }
 
-// RemovePart settles a part of a handle from [Split] that stood for no work. Unlike a part that is done, it does not
-// count for [Message.HasCompletedPart].
+// RemovePart settles a part of a handle from [Split] that stood for no work.
 func RemovePart(handle Handle) {
 	if fanOut, ok := handle.(*fanOutHandle); ok {
 		fanOut.settlePart(Done, 0)
@@ -72,11 +71,6 @@ func (f *fanOutHandle) settlePart(status Status, weight int) {
 	}
 	if f.status == Done && f.doneCount == 0 && f.hasIgnoredPart.Load() {
 		f.status = Canceled
-	}
-	if f.status != Done && f.doneCount > 0 {
-		for _, message := range ListMessages(f) {
-			message.hasCompletedPart.Store(true)
-		}
 	}
 	if f.ownsGroup {
 		f.group.close()

@@ -1,8 +1,9 @@
 // Package ack implements acknowledgement handles. Every item carries a [Handle], which is settled exactly once.
 //
 // Handles form a graph. Its roots are a [Message] for each delivery from a broker, and one [Local] for all items
-// of a local source. A fan-out handle settles its parent after all parts, a [Batch] settles all its members, and a
-// [Permit] notifies a listener. The package knows nothing of stages, and reaches sources only through interfaces.
+// of a local source. A fan-out handle settles its parent after all parts, a [Batch] settles all its members, a
+// [Permit] notifies a listener, and a [Checkpoint] can take a failed item back for a retry. The package
+// knows nothing of stages, and reaches sources only through interfaces.
 package ack
 
 import "slices"
@@ -31,15 +32,12 @@ type Origin struct {
 	Message *Message
 	// Count is an upper bound on the number of messages and local sources. It is 1 only if there is exactly one.
 	Count int32
-	// BatchLimit, if positive, is the most messages that a batch with this item may be derived from.
-	BatchLimit int32
 
 	FromBroker, FromLocal bool
 	MustFinishOnDrain     bool // releasing the item would lose or dead-letter it
 	IsFailureFatal        bool // it cannot be redelivered, and its source is not best-effort
 	IsRun                 bool // it is a run of one key's items, or a value that was computed from one
 	ContainsRun           bool
-	IsSplittable          bool // smaller batches would derive it from fewer messages
 }
 
 // IsShared reports whether a failure of the item cannot be attributed to a single message.
@@ -120,6 +118,13 @@ func MarkFailed(handle Handle) {
 		message.hasFailedPart.Store(true)
 	}
 	for group := range visitor.groups {
+		group.hasFailedPart.Store(true)
+	}
+}
+
+// MarkSiblingsFailed is MarkFailed for only the parts that were made of the same batch as handle's item.
+func MarkSiblingsFailed(handle Handle) {
+	if group := findLeaseGroup(handle); group != nil {
 		group.hasFailedPart.Store(true)
 	}
 }

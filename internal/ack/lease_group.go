@@ -46,7 +46,7 @@ func (g *leaseGroup) refreshDeadline() {
 
 // findLeaseGroup returns the lease group that handle's item belongs to, or nil.
 func findLeaseGroup(handle Handle) *leaseGroup {
-	switch handle := unwrapPermits(handle).(type) {
+	switch handle := unwrap(handle).(type) {
 	case *fanOutHandle:
 		return handle.group
 	case *branchHandle:

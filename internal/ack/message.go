@@ -12,38 +12,47 @@ type Owner interface {
 	IsBlocking() bool
 }
 
-// Message is the handle of one delivery from a broker. A local retry sends the same Message through the graph again.
+// Message is the handle of one delivery from a broker. A source that stands in for its broker's redelivery sends the same
+// Message through the graph again.
 type Message struct {
 	Lease
 	ID    string
 	Value any // a pointer to the value that the source emitted
 	Owner Owner
 
-	asSlice          [1]*Message // lets ListMessages return without an allocation
-	origin           Origin      // of the current pass
-	waitingParts     atomic.Int32
-	isSkipped        atomic.Bool
-	isWithdrawn      atomic.Bool
-	hasCompletedPart atomic.Bool
+	asSlice      [1]*Message // lets ListMessages return without an allocation
+	origin       Origin      // of the current pass
+	waitingParts atomic.Int32
+	isSkipped    atomic.Bool
+	isWithdrawn  atomic.Bool
+	retryCount   atomic.Int32
 }
 
-// BeginPass prepares the message for a pass through the graph. A positive batchLimit becomes [Origin.BatchLimit].
-func (m *Message) BeginPass(batchLimit int, isFinalDelivery bool) {
-	m.origin = Origin{Message: m, Count: 1, BatchLimit: int32(batchLimit), FromBroker: true, MustFinishOnDrain: isFinalDelivery}
+// BeginPass prepares the message for a pass through the graph.
+func (m *Message) BeginPass(isFinalDelivery bool) {
+	m.origin = Origin{Message: m, Count: 1, FromBroker: true, MustFinishOnDrain: isFinalDelivery}
 	if m.asSlice[0] == nil {
 		m.asSlice[0] = m
-		return
+	} else {
+		m.BeginRetry()
 	}
+}
+
+// BeginRetry forgets how the message's parts have ended, because its only remaining part is starting again.
+func (m *Message) BeginRetry() {
+	m.mu.Lock()
+	m.memos = nil
+	m.mu.Unlock()
+	m.retryCount.Add(1)
 	m.isSkipped.Store(false)
 	m.hasFailedPart.Store(false)
-	m.hasCompletedPart.Store(false)
 }
+
+// CountRetries returns the number of calls of BeginRetry.
+func (m *Message) CountRetries() int { return int(m.retryCount.Load()) }
 
 // IsSkipped reports whether [MarkSkipped] applied to the message during this pass.
 func (m *Message) IsSkipped() bool { return m.isSkipped.Load() }
-
-// HasCompletedPart reports whether a part was done during this pass while another was not.
-func (m *Message) HasCompletedPart() bool { return m.hasCompletedPart.Load() }
 
 // Withdraw records that the broker no longer wants the message's processing to start.
 func (m *Message) Withdraw() { m.isWithdrawn.Store(true) }

@@ -27,32 +27,60 @@ func (p *Permit) visitMessages(visitor *messageVisitor) { p.Inner.visitMessages(
 
 func (p *Permit) isBlocking() bool { return p.Listener.IsBlocking() || p.Inner.isBlocking() }
 
-func unwrapPermits(handle Handle) Handle {
+// GetListener returns the permit's owner.
+func (p *Permit) GetListener() Listener {
+	listener := p.Listener
 	for {
-		permit, ok := handle.(*Permit)
+		countdown, ok := listener.(*countdownListener)
 		if !ok {
-			return handle
+			return listener
 		}
-		handle = permit.Inner
+		listener = countdown.Listener
 	}
 }
 
-// TakeMembers returns handles for the members of the batch that [FindIndexableBatch] finds for handle. The caller
-// settles either handle or every member, not both. Permits around the batch are notified after the last member.
+// unwrap returns the handle inside any permits and checkpoints, which do not change their item.
+func unwrap(handle Handle) Handle {
+	for {
+		switch wrapper := handle.(type) {
+		case *Permit:
+			handle = wrapper.Inner
+		case *Checkpoint:
+			handle = wrapper.Inner
+		default:
+			return handle
+		}
+	}
+}
+
+// FindWholeMessage returns the message of which handle's item is the only part, or nil.
+func FindWholeMessage(handle Handle) *Message {
+	message, _ := unwrap(handle).(*Message)
+	return message
+}
+
+// TakeMembers returns handles for the members of the batch that [FindBatch] finds for handle. The caller settles every
+// member, and not handle. Permits around the batch are notified after the last member.
 func TakeMembers(handle Handle) []Handle {
-	permit, ok := handle.(*Permit)
-	if !ok {
-		batch := handle.(*Batch)
-		members := make([]Handle, batch.size)
-		for i := range members {
-			members[i] = batch.GetMember(i)
+	switch wrapper := handle.(type) {
+	case *Checkpoint:
+		if retry := wrapper.GetRetry(); retry != nil {
+			retry.OnSplit()
+		}
+		wrapper.EndHold()
+		return TakeMembers(wrapper.Inner)
+	case *Permit:
+		members := TakeMembers(wrapper.Inner)
+		countdown := &countdownListener{Listener: wrapper.Listener, pendingCount: len(members)}
+		for i, member := range members {
+			members[i] = &Permit{Inner: member, Listener: countdown}
 		}
 		return members
 	}
-	members := TakeMembers(permit.Inner)
-	countdown := &countdownListener{Listener: permit.Listener, pendingCount: len(members)}
-	for i, member := range members {
-		members[i] = &Permit{Inner: member, Listener: countdown}
+	batch := handle.(*Batch)
+	members := make([]Handle, batch.size)
+	for i := range members {
+		members[i] = batch.GetMember(i)
 	}
 	return members
 }

@@ -26,14 +26,17 @@ type Context struct {
 	resolved context.Context
 
 	// The rest belongs to the goroutine that runs the callback.
-	result       *result // nil until something has failed
-	deadLetters  []*delivery.DeadLetterTarget
-	isRunning    bool // the call has a result that interceptors can change
-	hasSucceeded bool // the last attempt returned nil, while result was nil
-	maxDepth     int  // see member
-	hasEmitted   bool
-	isSink       bool // success completes the item
-	isEvidence   bool // a failure counts toward an outage
+	result            *result // nil until something has failed
+	deadLetters       []*delivery.DeadLetterTarget
+	isRunning         bool // the call has a result that interceptors can change
+	hasSucceeded      bool // the last attempt returned nil, while result was nil
+	maxDepth          int  // see member
+	hasEmitted        bool
+	isSink            bool // success completes the item
+	isEvidence        bool // a failure says something about the stage's health
+	isOutsideCallback bool // the interceptors only see an error that has already arisen
+	value             any  // the item's, for a retry; set if hasValue, once something has failed
+	hasValue          bool
 }
 
 type contextKey struct{}
@@ -161,6 +164,6 @@ func Await(ctx context.Context, ready <-chan struct{}, timeout <-chan time.Time)
 		if origin := c.GetOrigin(); !origin.FromBroker || origin.FromLocal {
 			return context.Cause(ctx)
 		}
-		return failure.Mark(fmt.Errorf("%w: %w", failure.ErrReleased, context.Cause(ctx)), failure.Class{Skipped: true})
+		return failure.Mark(fmt.Errorf("%w: %w", failure.ErrReleased, context.Cause(ctx)), failure.Class{Skipped: true, Postponed: true})
 	}
 }

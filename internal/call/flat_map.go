@@ -49,6 +49,9 @@ func (e *emitter[B]) close() {
 
 // FlatMap calls fn on the item, which is settled when fn has returned and everything that it emitted is settled.
 func FlatMap[A, B any](invoker *Invoker, item *ack.Item[A], output *engine.Edge[B], fn func(context.Context, A, func(B) error) error) {
+	if invoker.stage.Properties.FromBroker { // so that a retry waits for the children that were emitted before the failure
+		item.Handle = invoker.AddCheckpoint(item.Handle, nil)
+	}
 	item.Handle = ack.Split(item.Handle, 1) // in place, so that a crash fails this part and not the whole
 	e := &emitter[B]{ctx: invoker.stage.Pipeline.WorkContext, output: output, handle: item.Handle}
 	if invoker.isDirect {
@@ -61,7 +64,7 @@ func FlatMap[A, B any](invoker *Invoker, item *ack.Item[A], output *engine.Edge[
 			return
 		}
 		c := invoker.beginCall(item.Handle, false)
-		c.conclude(recordAttempt(c, item.Value, err))
+		conclude(c, item.Value, recordAttempt(c, item.Value, err))
 		return
 	}
 
@@ -81,7 +84,7 @@ func FlatMap[A, B any](invoker *Invoker, item *ack.Item[A], output *engine.Edge[
 			return recordAttempt(c, item.Value, lastErr)
 		})
 	}()
-	if c.conclude(err) {
+	if conclude(c, item.Value, err) {
 		ack.RemovePart(item.Handle)
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/sluice/sluice/internal/ack"
+	"github.com/sluice/sluice/internal/delivery"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/failure"
 )
@@ -23,6 +25,10 @@ type Invoker struct {
 	attached     sync.Map             // the result of Attach, by *Policy, for policies that user code has wrapped
 	hasRecovered atomic.Bool          // Apply has failed the item whose function called runtime.Goexit
 
+	retrier          atomic.Pointer[delivery.Retrier] // nil until an item has failed
+	retrierOnce      sync.Once
+	breakerThreshold atomic.Int64
+
 	waiter engine.Waiter
 }
 
@@ -32,10 +38,10 @@ func NewInvoker(stage *engine.Stage, hasCallback, startsWork bool) *Invoker {
 	invoker := &Invoker{stage: stage, startsWork: hasCallback || startsWork}
 	interceptors := stage.Pipeline.Interceptors
 	if stage.Hints.HasCallback = hasCallback; hasCallback {
-		stage.Workers.Max = engine.WorkersSetting.Get(&stage.Options, 1)
+		stage.Workers.Max = min(engine.WorkersSetting.Get(&stage.Options, 1), engine.MaxWorkers)
 		interceptors = slices.Concat(interceptors, stage.Options.ListInterceptors())
 	}
-	for _, interceptor := range interceptors {
+	for index, interceptor := range interceptors {
 		policy := findPolicy(interceptor)
 		handlesAllFailures := policy != nil && policy.HandlesAllFailures
 		if policy != nil && (hasCallback || handlesAllFailures) {
@@ -46,7 +52,8 @@ func NewInvoker(stage *engine.Stage, hasCallback, startsWork bool) *Invoker {
 		if hasCallback {
 			invoker.chain = append(invoker.chain, interceptor)
 		}
-		if handlesAllFailures {
+		// A plain function may wrap a policy, and nothing shows that before it is called.
+		if handlesAllFailures || policy == nil && index < len(stage.Pipeline.Interceptors) {
 			invoker.failureChain = append(invoker.failureChain, interceptor)
 		}
 	}
@@ -58,6 +65,28 @@ func NewSourceInvoker(stage *engine.Stage) *Invoker { return &Invoker{stage: sta
 
 // GetStage returns the invoker's stage.
 func (i *Invoker) GetStage() *engine.Stage { return i.stage }
+
+func (i *Invoker) getRetrier() *delivery.Retrier {
+	i.retrierOnce.Do(func() { i.retrier.Store(delivery.NewRetrier(i.stage, int(i.breakerThreshold.Load()))) })
+	return i.retrier.Load()
+}
+
+// SetBreakerThreshold records that the stage has a circuit breaker that opens after failureCount failures.
+func (i *Invoker) SetBreakerThreshold(failureCount int) {
+	if current := i.breakerThreshold.Load(); current == 0 || int64(failureCount) < current {
+		i.breakerThreshold.Store(int64(failureCount))
+	}
+}
+
+// AddCheckpoint returns a handle that replaces that of an item which the stage has read, and at which the item re-enters after
+// a failure of any of its parts in this stage. value may be nil if that failure supplies it.
+func (i *Invoker) AddCheckpoint(handle ack.Handle, value any) ack.Handle {
+	input := engine.GetRetryInput(i.stage)
+	if checkpoint, ok := handle.(*ack.Checkpoint); ok && checkpoint.Input == input || input == nil || !ack.GetOrigin(handle).FromBroker {
+		return handle
+	}
+	return &ack.Checkpoint{Inner: handle, Input: input, Value: value}
+}
 
 // GetWaiter returns the state with which the stage's single goroutine waits.
 func (i *Invoker) GetWaiter() *engine.Waiter { return &i.waiter }
@@ -107,7 +136,9 @@ func (p *Policy) intercept(ctx context.Context, info engine.Info, next func(cont
 		return nil
 	}
 	invoker := getDetachedInvoker()
-	if c := FromContext(ctx); c != nil && c.invoker != nil {
+	if c := FromContext(ctx); c != nil && c.isOutsideCallback && !p.HandlesAllFailures {
+		return next(ctx)
+	} else if c != nil && c.invoker != nil {
 		invoker = c.invoker
 	}
 	attach, ok := invoker.attached.Load(p)

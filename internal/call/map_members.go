@@ -50,7 +50,7 @@ func MapMembers[A, B any](invoker *Invoker, item *ack.Item[[]A], output *engine.
 	c.maxDepth = 1
 	err := attemptMembers(c, item.Value, attempt)
 	if err == nil && c.result == nil && c.hasSucceeded {
-		invoker.RecordSuccess()
+		invoker.RecordSuccess(item.Handle)
 		writeAll()
 		return
 	}

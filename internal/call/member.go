@@ -19,13 +19,15 @@ const (
 	failed
 	succeeded
 	discarded
+	extracted // it is settled as a part of an item that may be retried
 )
 
 // member is an item whose callback has failed, or one member of it if the item is a batch. It is a leaf until a partial
 // error expands it. Values are held by reflection, because a sink's type parameter does not say that it is a slice.
 type member struct {
 	handle ack.Handle
-	index  int // in its batch
+	parent *member // its batch, or nil
+	index  int     // in its batch
 	value  reflect.Value
 	sent   reflect.Value // what the last attempt had at this member's index
 
@@ -86,7 +88,7 @@ func (m *member) expand() bool {
 	}
 	m.isOrdered, m.pending = batch.Ordered, batch.Pending
 	for i, handle := range ack.TakeMembers(m.handle) {
-		m.members = append(m.members, &member{handle: handle, index: i, value: values.Index(i), sent: values.Index(i), maxDepth: m.maxDepth - 1})
+		m.members = append(m.members, &member{handle: handle, parent: m, index: i, value: values.Index(i), sent: values.Index(i), maxDepth: m.maxDepth - 1})
 	}
 	return true
 }
@@ -278,6 +280,7 @@ func (m *member) settle(forward func(*member)) {
 		for _, child := range m.members {
 			child.settle(forward)
 		}
+	case m.state == extracted:
 	case m.state == succeeded && forward != nil:
 		forward(m)
 	default:

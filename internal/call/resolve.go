@@ -7,88 +7,90 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/ack"
+	"github.com/sluice/sluice/internal/backoff"
 	"github.com/sluice/sluice/internal/delivery"
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/failure"
-	"github.com/sluice/sluice/internal/outage"
 )
 
 // maxLoggedIDs bounds the message ids in the log record of a failed batch.
 const maxLoggedIDs = 10
 
-// resolveFailure counts and logs the failure of one item, records it on its messages, and returns the item's status.
-// If isEvidence, the failure counts toward an outage.
-func (c *Context) resolveFailure(handle ack.Handle, err error, isEvidence bool) ack.Status {
-	stage, class := c.invoker.stage, failure.Classify(err)
-	messages, origin := ack.ListMessages(handle), ack.GetOrigin(handle)
-	class.Discard = false // shouldDiscard has ruled that out
-	record := &delivery.Failure{Stage: stage, Epoch: stage.Outage.GetEpoch(), Err: err, Class: class, Origin: origin, DeadLetters: c.deadLetters}
+// postponementDelay is the nominal wait of an item whose turn at a limiter or a breaker did not come in time.
+const postponementDelay = 2 * time.Second
+
+// resolveFailure counts and logs a group's failure. If the group may be retried, it returns the handle that replaces its leaves.
+// Otherwise it returns nil, and the caller settles the leaves with the status.
+func (c *Context) resolveFailure(group *groupFailure) (ack.Handle, ack.Status) {
+	stage, handle, err := c.invoker.stage, group.getHandle(), group.err
+	f := &delivery.Failure{Stage: stage, Err: err, Class: failure.Classify(err), Origin: ack.GetOrigin(handle), DeadLetters: c.deadLetters}
+	f.Class.Discard = false // shouldDiscard has ruled that out
 
 	// A lost lease cancels the callback for all its messages, which says nothing about any of them.
-	isSkipped := class.Skipped || !class.Fatal && c.hasLostMessage()
-	if class.Released || isSkipped || stage.Lifecycle.IsHalted() && errors.Is(err, context.Canceled) {
-		stage.Metrics.Released.Add(1)
-		if isSkipped {
-			record.Class = failure.Class{Released: true}
-			c.recordOnce(handle, record.Class, func() {
-				if ack.MarkSkipped(handle); stage.Outage.IsActive() { // as at an open breaker; the sources then hold the messages
-					recordRelease(messages, record)
-				}
-			})
+	isLost := !f.Class.Fatal && c.hasLostMessage()
+	switch isHalted := stage.Lifecycle.IsHalted(); {
+	case isLost || isHalted:
+	case f.Class.Snoozed:
+		f.DueAt = time.Now().Add(f.Class.Delay)
+	case f.Class.Postponed && delivery.CanHold(handle):
+		f.DueAt = time.Now().Add(backoff.AddJitter(postponementDelay))
+	}
+	if !f.DueAt.IsZero() {
+		return c.invoker.getRetrier().Fail(c.extractGroup(group), f), ack.Released
+	}
+	if isSkipped := f.Class.Skipped || isLost; f.Class.Released || isSkipped || stage.Lifecycle.IsHalted() && errors.Is(err, context.Canceled) {
+		if stage.Metrics.Released.Add(1); isSkipped {
+			c.recordOnce(handle, failure.Class{Skipped: true}, func() { ack.MarkSkipped(handle) })
 		}
-		return stage.Lifecycle.GetReleaseStatus()
+		return nil, stage.Lifecycle.GetReleaseStatus()
 	}
 
 	if stage.Pipeline.WorkContext.Err() == nil || !errors.Is(err, context.Canceled) {
 		stage.Metrics.RecordFailure(err)
-		c.invoker.logItem(slog.LevelError, "item failed", messages, err)
+		c.invoker.logItem(slog.LevelError, "item failed", ack.ListMessages(handle), err)
 	}
-	c.recordOnce(handle, class, func() {
-		ack.MarkFailed(handle)
-		var evidence []outage.Evidence
-		for _, message := range messages {
-			m := delivery.FromHandle(message)
-			if e := m.RecordFailure(record); m.GetSource().CanHold {
-				evidence = append(evidence, e)
-			}
-		}
-		if isEvidence && evidence != nil && !class.Permanent && stage.Outage.RecordFailure(evidence) {
-			stage.GetLogger().Error("outage: consecutive calls have failed, so messages are held until one succeeds", "error", err.Error())
-		}
-	})
-
-	if class.Fatal {
+	if f.Origin.FromBroker && !f.Class.Fatal {
+		f.IsEvidence = c.isEvidence
+		return c.invoker.getRetrier().Fail(c.extractGroup(group), f), ack.Failed
+	}
+	if f.Record(handle); f.Class.Fatal {
 		stage.Pipeline.Halt(stage.WrapError(err))
-	} else if origin.IsFailureFatal {
-		engine.StopAtFailure(stage, err)
 	}
-	return ack.Failed
+	return nil, ack.Failed
 }
 
 // recordKey identifies results that have the same effect on the messages of a batch.
 type recordKey struct {
 	invoker *Invoker
-	epoch   uint64
 	class   failure.Class
 }
 
 // recordOnce calls record, which takes time proportional to the item's messages, unless another child of the same batch has
-// already had a result of this class. The children of a batch thus also count once toward an outage.
+// already had a result of this class.
 func (c *Context) recordOnce(handle ack.Handle, class failure.Class, record func()) {
 	if handle != c.handle || len(c.scope.Messages) <= 1 {
 		record()
 		return
 	}
-	ack.Memoize(c.scope.Lease, recordKey{c.invoker, c.invoker.stage.Outage.GetEpoch(), class}, func() struct{} {
+	ack.Memoize(c.scope.Lease, recordKey{c.invoker, class}, func() struct{} {
 		record()
 		return struct{}{}
 	})
 }
 
-// RecordSuccess records that the stage has processed an item, which ends an outage.
-func (i *Invoker) RecordSuccess() {
-	if stage := i.stage; stage.Properties.FromBroker && stage.Outage.RecordSuccess(stage.Pipeline.LastReceiveTime.Load()) {
-		stage.GetLogger().Info("outage ended", "duration", time.Since(stage.Outage.GetStartTime()).Round(time.Millisecond))
+// RecordSuccess records that the stage has processed handle's item.
+func (i *Invoker) RecordSuccess(handle ack.Handle) { i.recordSuccess(handle, nil) }
+
+// recordSuccess is RecordSuccess for a batch of which only the members in succeeded have, unless that is nil.
+func (i *Invoker) recordSuccess(handle, succeeded ack.Handle) {
+	stage := i.stage
+	if !stage.Properties.FromBroker {
+		return
+	}
+	if now := stage.Pipeline.LastReceiveTime.Load(); now != stage.LastSuccessTime.Load() {
+		stage.LastSuccessTime.Store(now)
+	}
+	if retrier := i.retrier.Load(); retrier != nil && ack.GetOrigin(handle).FromBroker {
+		retrier.RecordSuccess(handle, succeeded)
 	}
 }
 
@@ -102,18 +104,6 @@ func (c *Context) recordDiscard(handle ack.Handle, reason error, isLogged bool) 
 	})
 	if isLogged {
 		c.invoker.logItem(slog.LevelInfo, "item discarded", messages, reason)
-	}
-}
-
-// ReleaseAfter releases an item, and asks its sources to redeliver it after delay.
-func (i *Invoker) ReleaseAfter(handle ack.Handle, delay time.Duration) {
-	recordRelease(ack.ListMessages(handle), &delivery.Failure{Stage: i.stage, Class: failure.Class{Released: true, Delayed: true, Delay: delay}})
-	i.stage.Release(handle)
-}
-
-func recordRelease(messages []*ack.Message, record *delivery.Failure) {
-	for _, message := range messages {
-		delivery.FromHandle(message).RecordFailure(record)
 	}
 }
 

@@ -183,15 +183,19 @@ func (c *Context) applyDiscards() {
 // does so before a successor can start. If forward is not nil, it receives the members that have succeeded.
 func (c *Context) settleResult(forward func(*member)) {
 	root, stage := &c.result.root, c.invoker.stage
-	hasSuccess := root.hasState(succeeded)
-	if hasSuccess {
-		c.invoker.RecordSuccess()
-	}
+	var retried []ack.Item[ack.Status]
 	for _, group := range root.listFailures() {
-		status := c.resolveFailure(group.getHandle(), group.err, c.isEvidence && !hasSuccess)
+		handle, status := c.resolveFailure(group)
+		if handle != nil {
+			retried = append(retried, ack.Item[ack.Status]{Value: status, Handle: handle})
+		}
 		for _, leaf := range group.leaves {
 			leaf.status = status
 		}
+	}
+	c.recordSucceededMembers()
+	for _, item := range retried {
+		ack.Settle(item.Handle, item.Value)
 	}
 	for leaf := range root.listLeaves() {
 		if leaf.state == notAttempted {
@@ -201,4 +205,19 @@ func (c *Context) settleResult(forward func(*member)) {
 		}
 	}
 	root.settle(forward)
+}
+
+// recordSucceededMembers follows the failures of the same call, so that they start no streak.
+func (c *Context) recordSucceededMembers() {
+	root, members := &c.result.root, new(ack.Batch)
+	for leaf := range root.listLeaves() {
+		if leaf.state == succeeded {
+			members.Add(leaf.handle)
+		}
+	}
+	if members.Len() > 0 && root.members == nil {
+		c.invoker.RecordSuccess(c.handle)
+	} else if members.Len() > 0 {
+		c.invoker.recordSuccess(c.handle, members)
+	}
 }

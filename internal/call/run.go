@@ -52,11 +52,12 @@ func recordAttempt[T any](c *Context, given T, err error) error {
 
 // conclude applies the error that the interceptors ended with to an item that is settled whole. It reports true, and does
 // not settle the item, if the callback has succeeded.
-func (c *Context) conclude(err error) (hasSucceeded bool) {
+func conclude[T any](c *Context, value T, err error) (hasSucceeded bool) {
 	if err == nil && c.result == nil && c.hasSucceeded {
-		c.invoker.RecordSuccess()
+		c.invoker.RecordSuccess(c.handle)
 		return true
 	}
+	c.value, c.hasValue = value, true
 	c.syncResult(err)
 	c.applyDiscards()
 	c.settleResult(func(*member) { hasSucceeded = true })
@@ -74,7 +75,7 @@ func Map[A, B any](invoker *Invoker, item *ack.Item[A], fn func(context.Context,
 	value, err := fn(invoker.stage.Pipeline.WorkContext, item.Value)
 	if err != nil {
 		c := invoker.beginCall(item.Handle, false)
-		c.conclude(recordAttempt(c, item.Value, err))
+		conclude(c, item.Value, recordAttempt(c, item.Value, err))
 	}
 	return value, err == nil
 }
@@ -84,7 +85,7 @@ func mapInContext[A, B any](invoker *Invoker, item *ack.Item[A], fn func(context
 	defer c.scope.Close()
 	if len(invoker.chain) == 0 {
 		value, err := fn(c, item.Value)
-		return value, c.conclude(recordAttempt(c, item.Value, err))
+		return value, conclude(c, item.Value, recordAttempt(c, item.Value, err))
 	}
 	var value B
 	err := c.intercept(invoker.chain, func(ctx context.Context) error {
@@ -93,7 +94,7 @@ func mapInContext[A, B any](invoker *Invoker, item *ack.Item[A], fn func(context
 			return err
 		}))
 	})
-	return value, c.conclude(err)
+	return value, conclude(c, item.Value, err)
 }
 
 // Consume calls fn on the item and settles it. If the item is a batch, a partial error settles its members one by one,
@@ -122,7 +123,7 @@ func consumeInContext[T any](invoker *Invoker, item *ack.Item[T], fn func(contex
 		err = attemptMembers(c, item.Value, fn)
 	}
 	if err == nil && c.result == nil && c.hasSucceeded {
-		invoker.RecordSuccess()
+		invoker.RecordSuccess(item.Handle)
 		ack.Settle(item.Handle, ack.Done)
 		return
 	}
@@ -147,6 +148,7 @@ func attemptMembers[T any](c *Context, value T, fn func(context.Context, T) erro
 // concludeMembers applies the error that the interceptors ended with, and settles. If a run has members that were not
 // attempted behind one that was discarded, it first calls fn on those.
 func concludeMembers[T any](c *Context, value T, fn func(context.Context, T) error, err error, forward func(*member)) {
+	c.value, c.hasValue = value, true
 	for previousCount := -1; ; err = attemptMembers(c, value, fn) {
 		root := &c.syncResult(err).root
 		c.applyDiscards()
@@ -159,16 +161,33 @@ func concludeMembers[T any](c *Context, value T, fn func(context.Context, T) err
 	}
 }
 
-// Finish settles an item by an error that arose outside a callback. value is given for the sake of a partial error. If
-// isEvidence, a failure counts toward an outage, and the stage must also call RecordSuccess.
-func Finish[T any](invoker *Invoker, handle ack.Handle, value T, err error, isEvidence bool) {
+// Cause says where an error that is given to Finish arose.
+type Cause uint8
+
+// The causes.
+const (
+	// InOperator is an error of the operator's own, which has no value to retry.
+	InOperator Cause = iota
+	// InFunction is a panic in a function without a context, which was given the item's value.
+	InFunction
+	// InCallback is the failure of the stage's work on the item's value, and so says something about the stage's health. The stage
+	// must also call RecordSuccess.
+	InCallback
+	// AfterCarry is InCallback for an item whose value user code has replaced.
+	AfterCarry
+)
+
+// Finish settles an item by an error that the stage's interceptors have not seen. value is given for the sake of a partial error
+// and of a retry.
+func Finish[T any](invoker *Invoker, handle ack.Handle, value T, err error, cause Cause) {
 	if err == nil {
 		ack.Settle(handle, ack.Done)
 		return
 	}
 	c := invoker.beginCall(handle, true)
 	defer c.scope.Close()
-	c.isEvidence, c.isSink = isEvidence, engine.IsSink(invoker.stage)
+	c.isEvidence, c.isSink, c.isOutsideCallback = cause >= InCallback, engine.IsSink(invoker.stage), true
+	c.value, c.hasValue = value, cause == InFunction || cause == InCallback
 	err = recordAttempt(c, value, err)
 	// The settlement is deferred, so that it happens even if a handler calls runtime.Goexit.
 	defer func() {
@@ -176,8 +195,9 @@ func Finish[T any](invoker *Invoker, handle ack.Handle, value T, err error, isEv
 		c.applyDiscards()
 		c.settleResult(nil)
 	}()
-	original := err
-	err = c.intercept(invoker.failureChain, func(context.Context) error { return original })
+	if original := err; !failure.Classify(err).Released {
+		err = c.intercept(invoker.failureChain, func(context.Context) error { return original })
+	}
 }
 
 // Apply calls fn, a user function without a context. If fn panics, Apply fails the item and reports false.
@@ -186,7 +206,7 @@ func Apply[T, R any](invoker *Invoker, item *ack.Item[T], fn func(T) R) (result 
 		if !ok {
 			recovered := recover()
 			invoker.hasRecovered.Store(recovered == nil)
-			Finish(invoker, item.Handle, item.Value, failure.NewPanicError(recovered), false)
+			Finish(invoker, item.Handle, item.Value, failure.NewPanicError(recovered), InFunction)
 		}
 	}()
 	return fn(item.Value), true
@@ -199,7 +219,9 @@ func (i *Invoker) StartLoop(loop func()) {
 
 // FailCrashed returns the function that fails an item whose worker has panicked or called runtime.Goexit.
 func FailCrashed[T any](invoker *Invoker) func(*ack.Item[T], error) {
-	return func(item *ack.Item[T], err error) {
-		Finish(invoker, item.Handle, item.Value, err, invoker.stage.Hints.HasCallback)
+	cause := InFunction
+	if invoker.stage.Hints.HasCallback {
+		cause = InCallback
 	}
+	return func(item *ack.Item[T], err error) { Finish(invoker, item.Handle, item.Value, err, cause) }
 }

@@ -12,7 +12,7 @@ func (l attemptLog) recordFailure(m *Message) {
 	if len(l) >= maxAttemptRecords {
 		clear(l)
 	}
-	l[m.Handle.ID] = m.getRecovery().ownRetryCount + 1
+	l[m.Handle.ID] = m.getRecovery().getOwnRetryCount() + 1
 }
 
 // restore gives a redelivered message its count.

@@ -1,23 +1,20 @@
-// Package delivery is the kernel's half of a broker's source. It emits messages, one of each ordering key at a time,
-// and decides what happens to each message when its last part is settled.
+// Package delivery is the kernel's half of a broker's source, and everything that happens to an item after it has failed.
 //
-// That decision is the one place where failures are judged. It may report an outcome to the broker, move the message to
-// a dead-letter target, or retry it locally: the message passes through the graph again under the same lease. Local
-// retries isolate shared failures, outlast outages, and give a message with an ordering key its own attempts.
+// A [Source] emits messages, one of each ordering key at a time. A stage's [Retrier] keeps a failed item for as long as package
+// suspension says, and has it re-enter the stage that failed, whole or in halves. Once an attempt counts, the item is settled, and the
+// source decides about its message: it reports the outcome to the broker, defers the message, moves it to a dead-letter target, or
+// stands in for a redelivery that the broker would not make.
 package delivery
 
 import (
-	"context"
-	"slices"
+	"hash/maphash"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/ack"
-	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/failure"
 	"github.com/sluice/sluice/internal/keysem"
-	"github.com/sluice/sluice/internal/outage"
+	"github.com/sluice/sluice/internal/suspension"
 )
 
 // Acknowledger is the broker's side of one message.
@@ -42,6 +39,7 @@ type Message struct {
 	SentAt, FirstReceivedAt, HoldUntil time.Time
 
 	sequence           uint64 // its index among the source's deliveries
+	receivedAt         time.Time
 	suspendedPartCount atomic.Int32
 	isTimedOut         atomic.Bool
 	source             atomic.Pointer[Source]
@@ -62,37 +60,25 @@ type recovery struct {
 	mu            sync.Mutex
 	failures      []*Failure // of the current pass; at most one for each stage
 	discardReason error
-	failedEpochs  map[*engine.Stage]uint64 // when the message first failed in each stage
+	// ownRetryCount is the most attempts that any part has had in this process, apart from the broker's count.
+	ownRetryCount int
 
-	// Only the goroutine that decides about the message, or holds the source's lock while it is delayed, uses the rest.
-	batchLimit       int // see ack.Origin
-	passCount        int // local retries for any reason
-	ownRetryCount    int // failures that counted as attempts, apart from the broker's count
-	probeCount       int // local retries during the current outage
-	hasAwaitedOutage bool
-	heldCount        int // what the message and its successors add to the source's held totals
-	heldBytes        int
-	delay            delayState
+	// The rest changes only while no part of the message is in the graph.
+	initialRetryCount int // ownRetryCount at the start of the pass
+	passCount         int // of passes that the source has repeated
+	delay             delayState
 }
 
-// Failure is the failure or release of one item, as it concerns each message behind that item.
-type Failure struct {
-	Stage       *engine.Stage
-	Epoch       uint64 // of the stage's outage detector
-	Err         error
-	Class       failure.Class
-	Origin      ack.Origin
-	DeadLetters []*DeadLetterTarget // innermost first
+func (r *recovery) getOwnRetryCount() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.ownRetryCount
 }
 
-// DeadLetterTarget is where messages go that have failed for good.
-type DeadLetterTarget struct {
-	// Attempts is the attempt from which a message's own failure moves it.
-	Attempts int
-	// Accepts reports whether the target can take the message.
-	Accepts func(*Message) bool
-	// Send returns nil once the message is stored.
-	Send func(ctx context.Context, message *Message, stageName string, cause error) error
+func (r *recovery) raiseOwnRetryCount(count int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ownRetryCount = max(r.ownRetryCount, count)
 }
 
 // FromHandle returns the message that handle belongs to.
@@ -148,6 +134,31 @@ func (m *Message) isUnavailable() bool { return m.Handle.IsExpired() || m.Handle
 
 func (m *Message) isFinalDelivery() bool { return m.AttemptLimit > 0 && m.Attempt >= m.AttemptLimit }
 
+// retriesLocally reports whether the broker would not redeliver the message, or not before the later ones of its key.
+func (m *Message) retriesLocally() bool {
+	s := m.GetSource()
+	return s.Redelivery == Never || m.Key != "" && s.Redelivery == Unordered && !s.isEnding.Load()
+}
+
+// sharesAttempts reports whether the message's deliveries are also spent on the messages ahead of it in its key.
+func (m *Message) sharesAttempts() bool { return m.Key != "" && m.GetSource().Redelivery == Ordered }
+
+var idSeed = maphash.MakeSeed()
+
+// getID identifies the message among those of all sources. Without an id of its own, each delivery is another message.
+func (m *Message) getID() suspension.ID {
+	type identity struct {
+		source   *Source
+		id       string
+		sequence uint64
+	}
+	key := identity{source: m.GetSource(), id: m.Handle.ID}
+	if key.id == "" {
+		key.sequence = m.sequence
+	}
+	return suspension.ID(maphash.Comparable(idSeed, key))
+}
+
 func (m *Message) canHoldAt(at time.Time) bool { return m.HoldUntil.IsZero() || at.Before(m.HoldUntil) }
 
 func (m *Message) getRecovery() *recovery {
@@ -165,45 +176,11 @@ func (m *Message) RecordDiscard(reason error) {
 	r.discardReason = reason
 }
 
-// RecordFailure records that a part of the message has failed, or was released with a delay or in an outage. It returns the evidence
-// for the stage's outage detector.
-func (m *Message) RecordFailure(f *Failure) outage.Evidence {
-	r := m.getRecovery()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if index := slices.IndexFunc(r.failures, func(other *Failure) bool { return other.Stage == f.Stage }); index < 0 {
-		r.failures = append(r.failures, f)
-	} else if compareFailures(f, r.failures[index]) > 0 {
-		r.failures[index] = f
-	}
-	if _, hasFailed := r.failedEpochs[f.Stage]; !hasFailed && !f.Class.Released {
-		if r.failedEpochs == nil {
-			r.failedEpochs = map[*engine.Stage]uint64{}
-		}
-		r.failedEpochs[f.Stage] = f.Epoch
-	}
-	return outage.Evidence{MessageID: m.Handle.ID, IsRedelivery: m.Attempt > 1, FirstReceivedAt: m.FirstReceivedAt, FailedEpoch: r.failedEpochs[f.Stage]}
-}
-
-// IsDueForDeadLetter reports whether an own failure of the given class would move the message to target now.
-func (m *Message) IsDueForDeadLetter(target *DeadLetterTarget, class failure.Class) bool {
-	attempt := m.Attempt
-	if r := m.recovery.Load(); r != nil && m.GetSource().Redelivery != Ordered {
-		attempt += r.ownRetryCount
-	}
-	return (class.Permanent || attempt >= target.Attempts) && target.Accepts(m)
-}
-
-func (m *Message) beginPass(isProbe bool) {
-	batchLimit := 0
+func (m *Message) beginPass() {
 	if r := m.recovery.Load(); r != nil {
 		r.mu.Lock()
-		r.failures, r.discardReason = nil, nil
+		r.failures, r.discardReason, r.initialRetryCount = nil, nil, r.ownRetryCount
 		r.mu.Unlock()
-		batchLimit = r.batchLimit
 	}
-	if isProbe {
-		batchLimit = 1
-	}
-	m.Handle.BeginPass(batchLimit, m.isFinalDelivery())
+	m.Handle.BeginPass(m.isFinalDelivery())
 }

@@ -9,6 +9,9 @@ func (m *Message) ReleaseKey() (hasSuccessor bool) {
 	}
 	s.mu.Lock()
 	if !s.isClosed.Load() {
+		if m.IsSuspended() {
+			s.keys.AddSuspended(m.keyQueue, -1)
+		}
 		var next *Message
 		if next, hasSuccessor = s.keys.Release(m.keyQueue); hasSuccessor {
 			s.enqueue(&s.ready, next)

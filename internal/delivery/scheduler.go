@@ -6,56 +6,28 @@ import (
 
 	"github.com/sluice/sluice/internal/ack"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/outage"
 	"github.com/sluice/sluice/internal/timer"
 )
 
-const (
-	// minScanInterval keeps the scans of the delayed messages, which take linear time, from running for each of them.
-	minScanInterval = 5 * time.Millisecond
-	// idleCloseDelay is how long all later stages must be idle, with messages unsettled, before a source at the end of its
-	// input concludes that they wait for that end.
-	idleCloseDelay = 10 * time.Millisecond
-)
-
-// delayState says what a delayed message waits for.
+// delayState says what a message waits for in its source.
 type delayState struct {
-	action       action
-	stage        *engine.Stage // where it failed
-	attemptLimit int           // of the broker or the dead-letter target, whichever is lower; zero if there is none
-	dueAt        time.Time
-	isProbe      bool
+	dueAt time.Time
+	// failure, if not nil, is what happens to the message at dueAt. Otherwise it passes through the graph again.
+	failure *Failure
 }
 
-// schedule has the message retried, or decided again, after duration. It reports false if the source has stopped.
-func (s *Source) schedule(m *Message, delay delayState, duration time.Duration) bool {
-	r := m.getRecovery()
-	delay.dueAt = time.Now().Add(duration)
+// schedule keeps the message until delay is due. It reports false if the source has stopped.
+func (s *Source) schedule(m *Message, delay delayState) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.isClosed.Load() || s.Stage.Lifecycle.IsDraining() {
+	if !s.canRetry() {
 		return false
 	}
-	r.delay = delay
-	if delay.action == actionHold {
-		s.startHolding(m)
-	} else {
-		s.stopHolding(r)
-	}
-	if delay.action == actionIsolate && duration == 0 {
-		s.retry(m)
-	} else {
-		s.delayed = append(s.delayed, m)
-		s.wakeScheduler()
-	}
+	m.getRecovery().delay = delay
+	s.addSuspended(m, +1)
+	s.delayed = append(s.delayed, m)
+	s.wakeScheduler()
 	return true
-}
-
-// retry queues a local retry. The caller holds the lock.
-func (s *Source) retry(m *Message) {
-	m.getRecovery().passCount++
-	s.enqueue(&s.retries, m)
-	s.Stage.Activity.Wake()
 }
 
 func (s *Source) wakeScheduler() {
@@ -65,36 +37,22 @@ func (s *Source) wakeScheduler() {
 	}
 }
 
-// scheduler is the goroutine that ends delays, paces probes during an outage, and purges the source's queues.
+// scheduler is the goroutine that ends delays and pauses, and purges the source's queues.
 type scheduler struct {
 	source *Source
-	probes map[*engine.Stage]*probeState // for each later stage that has an outage
-	stages []*engine.Stage
+	// The lists are scanned and purged no sooner than these times, which grow with their lengths.
+	scanAt, purgeAt time.Time
 
 	monitor     *engine.Monitor // nil until the end of the input
 	idleVersion uint64
 	idleSince   time.Time
 }
 
-func newScheduler(s *Source) *scheduler {
-	c := &scheduler{source: s, probes: map[*engine.Stage]*probeState{}}
-	if s.CanHold {
-		c.stages = engine.ListDownstream(s.Stage)
-	}
-	for _, stage := range c.stages {
-		if s.Stage.Pipeline.HasOutageProtection {
-			stage.Outage.LowerThreshold(outage.DefaultThreshold)
-		}
-		stage.Outage.AddListener(s.wakeScheduler)
-	}
-	return c
-}
-
 func (c *scheduler) run() {
 	s := c.source
 	var (
 		deadline timer.Deadline
-		nextScan time.Time
+		next     time.Time
 	)
 	// Whatever the scheduler starts wakes the emitter, which represents the stage.
 	s.Stage.Activity.MarkIdle()
@@ -102,54 +60,65 @@ func (c *scheduler) run() {
 	for draining := s.Stage.Lifecycle.GetDrainContext(); draining.Err() == nil; {
 		select {
 		case <-s.schedulerSignal:
-		case <-deadline.ResetTo(nextScan):
+		case <-deadline.ResetTo(next):
 		case <-draining.Done():
 		}
-		if s.needsPurge.Swap(false) {
-			s.purge()
-		}
 		now := time.Now()
-		nextScan = timer.PickEarliest(c.scan(now), c.closeIfAwaited(now))
+		next = timer.PickEarliest(timer.PickEarliest(c.purgeIfRequested(now), c.scan(now)), c.closeIfAwaited(now))
 	}
 	s.purge()
+}
+
+// purgeIfRequested returns when a requested purge may run, or zero.
+func (c *scheduler) purgeIfRequested(now time.Time) (next time.Time) {
+	s := c.source
+	if !s.needsPurge.Load() {
+		return next
+	}
+	if now.Before(c.purgeAt) {
+		return c.purgeAt
+	}
+	s.needsPurge.Store(false)
+	if s.purge(); s.suspendedCount.Load() > 0 {
+		wakeRetriers(s.Stage.Pipeline)
+	}
+	c.purgeAt = now.Add(time.Duration(s.CountUnsettled()) * scanTimePerItem / 4)
+	return next
 }
 
 // scan acts on the delayed messages that are due, and returns when to scan again, or zero.
 func (c *scheduler) scan(now time.Time) (next time.Time) {
 	s := c.source
-	var undecided []*Message
+	var expired []*Message
 	s.mu.Lock()
-	c.updateOutages(now)
-	next = c.paceIntake(now)
-	s.delayed = slices.DeleteFunc(s.delayed, func(m *Message) bool {
-		delay := &m.getRecovery().delay
-		dueAt, isHeld, isAwaiting := delay.dueAt, delay.action == actionHold, delay.action == actionAwaitOutage
-		if isAwaiting {
-			dueAt = computeOutageWaitEnd(delay.stage, now)
-		}
-		switch {
-		case (isHeld || isAwaiting) && !m.canHoldAt(now), isAwaiting && !now.Before(dueAt):
-			undecided = append(undecided, m)
-			return true
-		case isHeld:
-			dueAt = c.scheduleHeld(m, now)
-		}
-		if !dueAt.IsZero() && !now.Before(dueAt) {
-			s.retry(m)
-			return true
-		}
-		next = timer.PickEarliest(next, dueAt)
-		if isHeld {
-			next = timer.PickEarliest(next, m.HoldUntil)
-		}
-		return false
-	})
-	s.mu.Unlock()
-	for _, m := range undecided {
-		s.decide(m, ack.Released) // its recorded failures, if any, make that a failure
+	if s.updateIntake(); s.IsIntakePaused() {
+		next = s.intake.PausedUntil
 	}
-	if earliest := now.Add(minScanInterval); !next.IsZero() && next.Before(earliest) {
-		return earliest
+	if now.Before(c.scanAt) {
+		s.mu.Unlock()
+		return timer.PickEarliest(next, c.scanAt)
+	}
+	s.delayed = slices.DeleteFunc(s.delayed, func(m *Message) bool {
+		r := m.getRecovery()
+		if now.Before(r.delay.dueAt) {
+			next = timer.PickEarliest(next, r.delay.dueAt)
+			return false
+		}
+		if s.addSuspended(m, -1); r.delay.failure != nil {
+			expired = append(expired, m)
+			return true
+		}
+		r.passCount++
+		s.enqueue(&s.retries, m)
+		s.Stage.Activity.Wake()
+		return true
+	})
+	c.scanAt = now.Add(time.Duration(len(s.delayed)) * scanTimePerItem)
+	s.mu.Unlock()
+	for _, m := range expired {
+		f := m.getRecovery().delay.failure
+		f.recordExpiredWait(m.Handle.ID)
+		s.decideAttempt(m, f)
 	}
 	return next
 }
@@ -165,14 +134,14 @@ func (c *scheduler) closeIfAwaited(now time.Time) (next time.Time) {
 		c.monitor = engine.NewDownstreamMonitor(s.Stage, s.wakeScheduler)
 	}
 	version, areIdle := c.monitor.AreAllIdle()
-	if !areIdle || s.taskCount.Load() > 0 {
+	if !areIdle || s.taskCount.Load() > 0 || s.Redelivery == Never && s.suspendedCount.Load() > 0 {
 		c.idleSince = time.Time{}
 		return next
 	}
 	if c.idleSince.IsZero() || version != c.idleVersion {
 		c.idleVersion, c.idleSince = version, now
 	}
-	if closeAt := c.idleSince.Add(idleCloseDelay); now.Before(closeAt) {
+	if closeAt := c.idleSince.Add(engine.IdleCloseDelay); now.Before(closeAt) {
 		return closeAt
 	}
 	if s.closeIfEmpty() {
@@ -213,6 +182,7 @@ func (s *Source) purge() {
 	s.delayed = slices.DeleteFunc(s.delayed, func(m *Message) bool {
 		isPurged := lifecycle.IsDraining() || mustRelease(m)
 		if isPurged {
+			s.addSuspended(m, -1)
 			delayed = append(delayed, m)
 		}
 		return isPurged
@@ -229,11 +199,7 @@ func (s *Source) purge() {
 		s.releaseHead(m)
 	}
 	for _, m := range delayed {
-		if m.getRecovery().delay.action == actionAwaitOutage {
-			s.decide(m, ack.Failed)
-		} else {
-			s.releaseHead(m)
-		}
+		s.releaseHead(m)
 	}
 	if len(successors)+len(heads)+len(delayed) > 0 {
 		s.Stage.Activity.Wake()

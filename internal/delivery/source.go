@@ -2,6 +2,7 @@ package delivery
 
 import (
 	"context"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -10,6 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/ack"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/keysem"
+	"github.com/sluice/sluice/internal/suspension"
 )
 
 // Redelivery is what a broker does with a message that is not done.
@@ -40,19 +42,20 @@ type Source struct {
 	backoff func(attempt int) time.Duration // the user's, or nil
 
 	isAtCapacity, isEnding, isClosed atomic.Bool
-	hasCompleted                     atomic.Bool // a message was done since the scheduler last checked
+	hasFailureStreak, isIntakePaused atomic.Bool // copies of what intake says
 	needsPurge                       atomic.Bool
 	unsettledCount, taskCount        atomic.Int64
 	skippedCount                     atomic.Int64
-	heldCount, heldBytes             atomic.Int64
+	suspendedCount, suspendedBytes   atomic.Int64
 	schedulerSignal, deadLetterSlots chan struct{}
 
 	mu             sync.Mutex
 	keys           *keysem.Semaphore[string, *Message]
 	ready          readyQueue // new messages that hold their key's permit
-	retries        readyQueue // emitted before ready, even during an outage
+	retries        readyQueue // messages that pass through the graph again, before those of ready
 	delayed        []*Message
-	intake         intakeState
+	intake         suspension.Intake
+	deferredUntil  time.Time
 	attempts       attemptLog
 	deliveredCount uint64
 }
@@ -60,6 +63,7 @@ type Source struct {
 // NewSource makes stage a source that emits each message as one item. The messages' values are of type *T.
 func NewSource[T any](stage *engine.Stage, config Config) (*Source, *engine.Edge[T]) {
 	s, output := newSource[T](stage, config)
+	s.State.MessageType = reflect.TypeFor[T]()
 	s.startOnRun(false, func(messages []*Message) {
 		output.Put(ack.Item[T]{Value: *messages[0].Handle.Value.(*T), Handle: &messages[0].Handle})
 	})
@@ -69,7 +73,7 @@ func NewSource[T any](stage *engine.Stage, config Config) (*Source, *engine.Edge
 // NewRunSource is NewSource that emits all available messages of a key as one item.
 func NewRunSource[T any](stage *engine.Stage, config Config) (*Source, *engine.Edge[[]T]) {
 	s, output := newSource[[]T](stage, config)
-	output.Properties.CardinalityChanged = true
+	s.State.MessageType, output.Properties.CardinalityChanged = reflect.TypeFor[T](), true
 	s.startOnRun(true, func(messages []*Message) {
 		values, batch := make([]T, len(messages)), &ack.Batch{Ordered: true}
 		for i, m := range messages {
@@ -87,6 +91,7 @@ func newSource[T any](stage *engine.Stage, config Config) (*Source, *engine.Edge
 		Config: config, Stage: stage, State: engine.NewBrokerSource(stage), keys: keysem.New[string, *Message](1), attempts: attemptLog{},
 		schedulerSignal: make(chan struct{}, 1), deadLetterSlots: make(chan struct{}, maxConcurrentDeadLetters),
 	}
+	s.keys.OnSuspend = func(m *Message, delta int) { s.countSuspended(m, delta) }
 	s.backoff = engine.RedeliverSetting.Get(&stage.Options, stage.Pipeline.Backoff)
 	output := engine.AddOutput[T](stage)
 	output.Properties.FromBroker, output.Properties.CountsTowardPrefetch, output.Properties.BlocksSuccessors = true, true, true
@@ -96,7 +101,7 @@ func newSource[T any](stage *engine.Stage, config Config) (*Source, *engine.Edge
 
 func (s *Source) startOnRun(emitsRuns bool, emit func([]*Message)) {
 	s.Stage.OnStart(func() {
-		scheduler := newScheduler(s)
+		scheduler := &scheduler{source: s}
 		s.Stage.Activity.Go(func() { s.runEmitter(emitsRuns, emit) }, nil)
 		s.Stage.Activity.Go(scheduler.run, nil)
 	})
@@ -109,7 +114,8 @@ func (s *Source) Deliver(messages []*Message, isLast bool) {
 		return
 	}
 	s.unsettledCount.Add(int64(len(messages)))
-	s.Stage.Pipeline.LastReceiveTime.Store(time.Now().UnixNano())
+	now := time.Now()
+	s.Stage.Pipeline.LastReceiveTime.Store(now.UnixNano())
 	s.mu.Lock()
 	if s.isClosed.Load() {
 		s.mu.Unlock()
@@ -123,10 +129,11 @@ func (s *Source) Deliver(messages []*Message, isLast bool) {
 	} else if !s.isEnding.Load() {
 		s.State.MarkActive()
 	}
+	s.paceIntake(now, len(messages))
 	for _, m := range messages {
 		m.Bind()
 		s.deliveredCount++
-		m.sequence = s.deliveredCount
+		m.sequence, m.receivedAt = s.deliveredCount, now
 		m.Attempt = max(m.Attempt, 1)
 		m.source.Store(s)
 		hasPermit := true
@@ -215,25 +222,19 @@ func (s *Source) takeNext(messages []*Message, emitsRuns bool) []*Message {
 		return messages
 	case s.retries.Len() > 0:
 		head = s.retries.Pop()
-		head.beginPass(head.getRecovery().delay.isProbe)
-	case s.ready.Len() > 0 && (isDraining || !s.intake.isThrottled):
+	case s.ready.Len() > 0:
 		head = s.ready.Pop()
-		head.beginPass(false)
-	case s.ready.Len() > 0 && s.intake.mayProbe:
-		head, s.intake.mayProbe = s.ready.Pop(), false
-		head.beginPass(true)
 	default:
 		return messages
 	}
+	head.beginPass()
 	messages, head.run = append(messages, head), nil
-
-	limit := int(ack.GetOrigin(&head.Handle).BatchLimit)
-	for emitsRuns && head.keyQueue != nil && head.keyQueue.Len() > 0 && len(messages) != limit {
+	for emitsRuns && head.keyQueue != nil && head.keyQueue.Len() > 0 {
 		if head.keyQueue.At(0).isUnavailable() { // it would have the whole run skipped, on every pass
 			break
 		}
 		m := s.keys.AcquireNext(head.keyQueue)
-		m.beginPass(false)
+		m.beginPass()
 		messages = append(messages, m)
 	}
 	if len(messages) > 1 {

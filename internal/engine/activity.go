@@ -52,14 +52,15 @@ func (a *Activity) start() {
 	a.removeGoroutineAndUnlock()
 }
 
-// Go runs loop in a goroutine of the stage. The stage ends, and closes its outputs, with its last goroutine.
+// Go runs loop in a goroutine of the stage. The stage ends, and closes its outputs, with its last goroutine. After that, Go reports false.
 //
 // If loop panics or calls runtime.Goexit, recoverLoop is called with the error in a new goroutine. If it returns true,
 // loop is called again. Otherwise, or if recoverLoop is nil, the pipeline stops with the error.
-func (a *Activity) Go(loop func(), recoverLoop func(error) bool) {
-	if a.addGoroutine() {
+func (a *Activity) Go(loop func(), recoverLoop func(error) bool) (isStarted bool) {
+	if isStarted = a.addGoroutine(); isStarted {
 		go a.supervise(loop, recoverLoop, nil)
 	}
+	return isStarted
 }
 
 func (a *Activity) supervise(loop func(), recoverLoop func(error) bool, crash error) {

@@ -61,6 +61,7 @@ type stageEstimate struct {
 // jobStatistics is a moving average of a stage's job duration. It includes the elapsed time of unfinished jobs.
 type jobStatistics struct {
 	busyCount               int
+	retryCount              int // the busy workers that a new message would get next, because they run retries
 	finishedCount           uint64
 	busyTime                time.Duration
 	recentTime, recentCount float64
@@ -112,6 +113,7 @@ func (e *DemandEstimator) Estimate(lookahead time.Duration, unsettledCount int) 
 		estimate := e.estimates[stage]
 		if stage.Hints.HasCallback {
 			workerCount, readCount := stage.Workers.getLimit(), countRead(stage)
+			estimate.jobs.retryCount = int(stage.retries.busyCount.Load())
 			estimate.jobs.update(stage.Activity.takeSample(), readCount, workerCount)
 			e.combineOutputs(stage, estimate)
 			estimate.applyWorkers(workerCount, lookahead)
@@ -239,7 +241,7 @@ func (e *DemandEstimator) measureSelectivity(stage *Stage, output link) float64 
 // applyWorkers limits an estimate by the stage's own workers.
 func (s *stageEstimate) applyWorkers(workerCount int, lookahead time.Duration) {
 	jobs := &s.jobs
-	duration, idleCount := jobs.getMeanDuration(), float64(max(workerCount-jobs.busyCount, 0))
+	duration, idleCount := jobs.getMeanDuration(), float64(max(workerCount-jobs.busyCount+jobs.retryCount, 0))
 	later := max(s.startable-float64(jobs.busyCount), 0) // the jobs in progress reach the later stages first
 	if jobs.finishedCount == 0 {
 		s.processingTime += keyLookaheadFactor * float64(lookahead)

@@ -29,6 +29,7 @@ type Edge[T any] struct {
 
 	writer, reader *Stage
 	onWake         func()      // if not nil, called before the reader is woken
+	carriesBatches bool        // of a broker's messages, as far as its type shows
 	wakeOnWrite    atomic.Bool // a reader is idle, or the edge is abandoned
 	buffer         ring.Buffer[ack.Item[T]]
 
@@ -41,6 +42,8 @@ type Edge[T any] struct {
 	wakeWriterOnIdle   bool
 	isClosed           bool
 	isAbandoned        bool
+	isEnded            bool        // its last reader has seen the end
+	retries            *retryQueue // nil until it is needed
 }
 
 func newEdge[T any](writer *Stage) *Edge[T] {
@@ -58,6 +61,9 @@ func (e *Edge[T]) GetWriter() *Stage { return e.writer }
 func (e *Edge[T]) Put(item ack.Item[T]) {
 	if e.Properties.CountsTowardPrefetch {
 		ack.AddWaiting(item.Handle, +1)
+	}
+	if e.carriesBatches {
+		item.Handle = e.addCheckpoint(item)
 	}
 	if e.HasConcurrentWriters || !e.buffer.TryWrite(item) {
 		e.putLocked(item)
@@ -153,21 +159,25 @@ func (e *Edge[T]) HasIdleReader() bool {
 // Close tells the reader that no more items will come. A stage's outputs are closed when it ends.
 func (e *Edge[T]) Close() {
 	e.mu.Lock()
-	e.isClosed = true
+	e.markClosed()
 	e.mu.Unlock()
 	e.wakeReader()
 }
 
 func (e *Edge[T]) abandon() {
 	e.mu.Lock()
-	e.isClosed, e.isAbandoned = true, true
+	e.markClosed()
+	e.isAbandoned = true
 	e.wakeOnWrite.Store(true)
-	unread := e.buffer.ReadAll(nil)
+	unread, unreadRetries := e.buffer.ReadAll(nil), e.takeUnreadRetries()
 	e.mu.Unlock()
 	e.wakeReader()
 	e.writer.Activity.capacitySignal.notify()
 	for _, item := range unread {
 		e.releaseUnread(item.Handle)
+	}
+	for _, checkpoint := range unreadRetries {
+		e.reader.Release(checkpoint)
 	}
 }
 

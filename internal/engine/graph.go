@@ -3,8 +3,11 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"strconv"
+
+	"github.com/sluice/sluice/internal/ack"
 )
 
 // Stream is the reading end of an edge, which users pass from stage to stage.
@@ -49,6 +52,7 @@ func (p *Properties) merge(other Properties) {
 
 // link is an edge without its item type.
 type link interface {
+	ack.Input
 	getEnds() (writer, reader *Stage)
 	getLabel() string
 	getCounts() (written, read uint64)
@@ -104,7 +108,7 @@ func AddInput[T any](stage *Stage, stream Stream[T]) *Edge[T] {
 	case edge.reader != nil:
 		stage.AddBuildErrors(fmt.Errorf("the output of %s is already read by %s: split it with stages.Tee or stages.Route", writer, edge.reader))
 	default:
-		edge.reader = stage
+		edge.reader, edge.carriesBatches = stage, edge.Properties.FromBroker && reflect.TypeFor[T]().Kind() == reflect.Slice
 		stage.inputs = append(stage.inputs, edge)
 		stage.Properties.merge(edge.Properties)
 	}
@@ -155,6 +159,11 @@ func (p *Pipeline) validate() error {
 		for _, err := range stage.Options.listErrors() {
 			errs = append(errs, stage.WrapError(err))
 		}
+		for _, check := range stage.checks {
+			if err := check(); err != nil {
+				errs = append(errs, stage.WrapError(err))
+			}
+		}
 		for _, output := range stage.outputs {
 			if _, reader := output.getEnds(); reader == nil {
 				errs = append(errs, stage.WrapError(fmt.Errorf("nothing reads its %s: end it in a sink, such as stages.AckSink", output.getLabel())))
@@ -162,6 +171,11 @@ func (p *Pipeline) validate() error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// HasMessagesOf reports whether a source of the pipeline emits a broker's messages of the given type. The graph must be complete.
+func HasMessagesOf(p *Pipeline, messageType reflect.Type) bool {
+	return slices.ContainsFunc(p.stages, func(stage *Stage) bool { return stage.Source != nil && stage.Source.MessageType == messageType })
 }
 
 // ListUpstream returns the stages whose items can reach stage, in the order in which they were added.

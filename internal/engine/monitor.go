@@ -183,7 +183,7 @@ func (m *upstreamMonitor) hasMadeNoProgress(stage *Stage, itemCount uint64, dura
 }
 
 func hasUnreadInput(stage *Stage) bool {
-	return slices.ContainsFunc(stage.inputs, func(input link) bool {
+	return HasReadyRetries(stage) || slices.ContainsFunc(stage.inputs, func(input link) bool {
 		written, read := input.getCounts()
 		return written > read
 	})
@@ -194,7 +194,7 @@ func countRead(stage *Stage) (total uint64) {
 		_, read := input.getCounts()
 		total += read
 	}
-	return total
+	return total + stage.retries.readCount.Load()
 }
 
 func countWritten(stage *Stage) (total uint64) {

@@ -143,10 +143,12 @@ var (
 	})
 	DrainTimeoutSetting       = newPipelineSetting("DrainTimeout", func(timeout time.Duration) error { return argument.RequireNonNegative("timeout", timeout) })
 	NoOutageProtectionSetting = newPipelineSetting[bool]("NoOutageProtection", nil)
-	WorkersSetting            = NewSetting("Workers", requirePositive[int]("worker count"))
-	BestEffortSetting         = NewSetting[bool]("BestEffort", nil)
-	ParkingSetting            = NewSetting("Parking", requirePositive[int]("capacity"))
-	OverflowSetting           = NewSetting("Overflow", requirePositive[time.Duration]("delay"))
+	// SuspensionBoundSetting lets a simulation reach the bound on suspended messages.
+	SuspensionBoundSetting = newPipelineSetting("SuspensionBound", requirePositive[int]("message count"))
+	WorkersSetting         = NewSetting("Workers", requirePositive[int]("worker count"))
+	BestEffortSetting      = NewSetting[bool]("BestEffort", nil)
+	ParkingSetting         = NewSetting("Parking", requirePositive[int]("capacity"))
+	OverflowSetting        = NewSetting("Overflow", requirePositive[time.Duration]("delay"))
 )
 
 func requirePositive[N int | time.Duration](name string) func(N) error {

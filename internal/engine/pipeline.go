@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/sluice/sluice/internal/suspension"
 )
 
 const (
@@ -37,11 +39,14 @@ type Pipeline struct {
 	DrainTimeout        time.Duration
 	Interceptors        []Interceptor
 	HasOutageProtection bool
+	SuspensionBound     int                             // of each source, in messages
 	Backoff             func(attempt int) time.Duration // of the option Redeliver, or nil
 	// WorkContext is the context of callbacks, which only a hard stop ends. It is nil before Run.
 	WorkContext context.Context
 	// LastReceiveTime is when a broker last delivered messages, in Unix nanoseconds.
 	LastReceiveTime atomic.Int64
+	// RetryState belongs to package delivery, which sets it at the first failure.
+	RetryState atomic.Value
 
 	epoch             time.Time
 	hasDrainTimeout   bool // DrainTimeout comes from an option
@@ -90,6 +95,7 @@ func NewPipeline(options []Option) *Pipeline {
 	p.hasDrainTimeout = DrainTimeoutSetting.Get(&set, -1) >= 0
 	p.Interceptors = set.ListInterceptors()
 	p.HasOutageProtection = !NoOutageProtectionSetting.Get(&set, false)
+	p.SuspensionBound = SuspensionBoundSetting.Get(&set, suspension.MaxMessages)
 	p.Backoff = RedeliverSetting.Get(&set, nil)
 	p.epoch, p.state, p.stages = time.Now(), Built, make([]*Stage, 0, 8)
 	p.stopping, p.finished = make(chan struct{}), make(chan struct{})

@@ -16,6 +16,7 @@ type Reader[T any] struct {
 	startsWork bool // a drain may release items instead of yielding them
 	isIdle     bool // counted in the edge's idleReaderCount
 	isEnded    bool
+	hasRetry   bool   // buffer holds an item that has re-entered
 	onSkip     func() // if not nil, called for each item that the reader releases
 	pool       *WorkerPool
 }
@@ -87,6 +88,13 @@ func (r *Reader[T]) pollSlowly() *ack.Item[T] {
 	for r.position < len(r.buffer) || !r.isEnded && r.refill() {
 		item := &r.buffer[r.position]
 		r.position++
+		if r.hasRetry {
+			if checkpoint := item.Handle.(*ack.Checkpoint); !r.mustSkip(checkpoint) && checkpoint.GetRetry().ShouldStart() {
+				return item
+			}
+			r.skip(item)
+			continue
+		}
 		if properties.CountsTowardPrefetch {
 			ack.AddWaiting(item.Handle, -1)
 		} else if !properties.FromBroker && r.stage.Lifecycle.flags.Load() == 0 {
@@ -95,12 +103,15 @@ func (r *Reader[T]) pollSlowly() *ack.Item[T] {
 		if !r.mustSkip(item.Handle) {
 			return item
 		}
-		r.stage.Release(item.Handle)
-		if r.onSkip != nil {
-			r.onSkip()
-		}
+		r.skip(item)
 	}
 	return nil
+}
+
+func (r *Reader[T]) skip(item *ack.Item[T]) {
+	if r.stage.Release(item.Handle); r.onSkip != nil {
+		r.onSkip()
+	}
 }
 
 func (r *Reader[T]) mustSkip(handle ack.Handle) bool {
@@ -125,6 +136,10 @@ func (r *Reader[T]) mustSkip(handle ack.Handle) bool {
 // refill replaces the reader's buffer with items from the edge.
 func (r *Reader[T]) refill() (hasItems bool) {
 	edge := r.edge
+	if r.hasRetry {
+		r.hasRetry = false
+		r.stage.retries.busyCount.Add(-1)
+	}
 	if !edge.mu.TryLock() {
 		if edge.mu.Lock(); r.pool != nil && !r.fromBroker && r.backOffOnContention() {
 			r.clearBuffer()
@@ -141,7 +156,13 @@ func (r *Reader[T]) refill() (hasItems bool) {
 		hasItems = edge.buffer.Len() > 0
 	}
 	r.offset, r.position = edge.buffer.GetReadCount(), 0
+	if edge.retries != nil {
+		r.offset += edge.retries.readCount
+		r.readRetry(hasItems)
+	}
 	switch {
+	case r.hasRetry:
+		hasItems = true
 	case !hasItems:
 		r.clearBuffer()
 	case r.claimsOne:
@@ -166,6 +187,27 @@ func (r *Reader[T]) refill() (hasItems bool) {
 	return hasItems
 }
 
+// readRetry puts a retry in the reader's buffer, if it is a retry's turn. The caller holds the edge's lock.
+func (r *Reader[T]) readRetry(hasNewItems bool) {
+	if checkpoint := r.edge.takeRetry(hasNewItems); checkpoint != nil {
+		value, _ := checkpoint.Value.(T)
+		r.clearBuffer()
+		r.buffer, r.hasRetry = append(r.buffer, ack.Item[T]{Value: value, Handle: checkpoint}), true
+	}
+}
+
+// markEnded records that the reader has seen the end. The caller holds the edge's lock.
+func (r *Reader[T]) markEnded() {
+	if r.isEnded = true; r.pool != nil {
+		r.pool.stopIdleChecks()
+		r.pool.spawnedCount--
+	}
+	edge := r.edge
+	if edge.isEnded = r.pool == nil || r.pool.spawnedCount == 0; edge.isEnded && edge.retries != nil && edge.retries.idleTimer != nil {
+		edge.retries.idleTimer.Stop()
+	}
+}
+
 // clearBuffer lets the garbage collector free the items that have been yielded.
 func (r *Reader[T]) clearBuffer() {
 	clear(r.buffer)
@@ -175,8 +217,12 @@ func (r *Reader[T]) clearBuffer() {
 // updateIdleStateAndUnlock records that the reader has become idle, busy or ended. The caller holds the edge's lock.
 func (r *Reader[T]) updateIdleStateAndUnlock(hasItems bool) {
 	edge := r.edge
-	if r.isEnded = !hasItems && edge.isClosed; r.isEnded && r.pool != nil {
-		r.pool.stopIdleChecks()
+	if !hasItems && edge.isClosed {
+		if edge.retries.keepsOpen() && !edge.isAbandoned {
+			edge.watchForIdleStages()
+		} else {
+			r.markEnded()
+		}
 	}
 
 	// One idle worker is woken at a time. If items remain, it wakes the next one, or spawns one.
@@ -216,7 +262,7 @@ func (r *Reader[T]) leaveIdleReaders() (wakeReader bool) {
 		return false
 	}
 	edge.wakeOnWrite.Store(true)
-	return edge.isClosed || edge.buffer.Len() > 0
+	return edge.isClosed || edge.buffer.Len() > 0 || edge.canStartRetry()
 }
 
 // takeCurrent returns the item that was last yielded, once, or nil if there is none.

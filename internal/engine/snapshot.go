@@ -22,6 +22,7 @@ type Metrics struct {
 	reporters              []func(*StageSnapshot)
 	healthChecks           []func() error
 	lastError, lastDiscard event
+	deadLetterError        string
 	older, newer           loadSample
 	stall                  stallDetector
 	backlog                backlogHistory
@@ -80,6 +81,15 @@ func (m *Metrics) recordEvent(latest *event, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	*latest = event{text, time.Now()}
+}
+
+// SetDeadLetterError records the result of the latest send to a dead-letter target.
+func (m *Metrics) SetDeadLetterError(err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.deadLetterError = ""; err != nil {
+		m.deadLetterError = err.Error()
+	}
 }
 
 // StageSnapshot is one stage's metrics. Package stream documents the fields.
@@ -156,6 +166,7 @@ func takeStageSnapshot(stage *Stage, allowsRequests bool) StageSnapshot {
 		snapshot.In += read
 		snapshot.Waiting += int(written - read)
 	}
+	snapshot.In += stage.retries.readCount.Load()
 	sample := loadSample{stage.Activity.takeSample(), snapshot.In}
 	if source := stage.Source; source != nil {
 		snapshot.Paused, snapshot.PauseReason, sample.itemCount = source.IsPaused(), source.getPauseReason(), snapshot.Out
@@ -173,6 +184,7 @@ func takeStageSnapshot(stage *Stage, allowsRequests bool) StageSnapshot {
 	}
 	snapshot.LastError, snapshot.LastErrorAt = metrics.lastError.text, metrics.lastError.at
 	snapshot.LastDiscard, snapshot.LastDiscardAt = metrics.lastDiscard.text, metrics.lastDiscard.at
+	snapshot.DeadLetterError = metrics.deadLetterError
 	settings, reporters, healthChecks := maps.Clone(metrics.settings), metrics.reporters, metrics.healthChecks
 	metrics.mu.Unlock()
 
@@ -209,10 +221,7 @@ func describeTrouble(stage *Stage, snapshot *StageSnapshot, healthChecks []func(
 			problems = append(problems, ShortenError(err.Error()))
 		}
 	}
-	if stage.Outage.IsActive() {
-		problems = append(problems, fmt.Sprintf("outage for %v", time.Since(stage.Outage.GetStartTime()).Round(time.Second)))
-	}
-	if problems != nil && snapshot.LastError != "" && snapshot.StalledFor == 0 {
+	if problems != nil && snapshot.LastError != "" && (snapshot.StalledFor == 0 || len(problems) > 1) {
 		problems = append(problems, "last error: "+snapshot.LastError)
 	}
 	return strings.Join(problems, "; ")

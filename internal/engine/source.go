@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"reflect"
 	"sync"
 	"sync/atomic"
 
@@ -11,6 +12,8 @@ import (
 type Source struct {
 	// IsOpaque is true if the source waits inside user code, where the runtime cannot see that it is idle.
 	IsOpaque bool
+	// MessageType is the type of a broker's messages.
+	MessageType reflect.Type
 	// ListBacklog is nil unless the source reads a partitioned log. Package broker documents it.
 	ListBacklog func() map[string]int64
 

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"log/slog"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/ack"
-	"github.com/sluice/sluice/internal/outage"
 )
 
 // Stage is one node of a pipeline. Its exported fields are set while the graph is built.
@@ -25,7 +25,8 @@ type Stage struct {
 	Activity  Activity
 	Workers   WorkerPool
 	Metrics   Metrics
-	Outage    outage.Detector
+	// LastSuccessTime is the pipeline's LastReceiveTime when the stage last succeeded, which is cheaper than the clock.
+	LastSuccessTime atomic.Int64
 
 	index           int
 	demand          stageDemand
@@ -35,10 +36,18 @@ type Stage struct {
 	successor       *Stage // the source whose predecessor this stage is
 	onStart         []func()
 	onBuildError    []func()
+	checks          []func() error
+	retries         retryCounts
 
 	// The initial arrays of the slices above. Allocations dominate the time of a short pipeline.
 	firstInput, firstOutput [1]link
 	firstOnStart            [1]func()
+}
+
+// retryCounts are the items that have re-entered a stage's input.
+type retryCounts struct {
+	readCount             atomic.Uint64
+	readyCount, busyCount atomic.Int32
 }
 
 // Hints tell sources and keyed stages upstream how a stage consumes items.
@@ -80,6 +89,9 @@ func (s *Stage) OnStart(start func()) { s.onStart = append(s.onStart, start) }
 // OnBuildError adds cleanUp to what Run calls instead of starting an invalid graph.
 func (s *Stage) OnBuildError(cleanUp func()) { s.onBuildError = append(s.onBuildError, cleanUp) }
 
+// AddGraphCheck has Run call check on the complete graph, and return its error instead of starting.
+func (s *Stage) AddGraphCheck(check func() error) { s.checks = append(s.checks, check) }
+
 // AddBuildErrors records errors for Run to return. It ignores nil errors.
 func (s *Stage) AddBuildErrors(errs ...error) {
 	for _, err := range errs {
@@ -104,10 +116,4 @@ func (s *Stage) GetConcurrency() int {
 		return s.Hints.Concurrency
 	}
 	return s.Workers.Max
-}
-
-// IsBusy reports whether a goroutine of stage is running a callback or otherwise working.
-func IsBusy(stage *Stage) bool {
-	isBusy, _ := stage.Activity.getState()
-	return isBusy
 }

@@ -8,6 +8,9 @@ import (
 	"github.com/sluice/sluice/internal/ack"
 )
 
+// MaxWorkers replaces any larger number of workers, so that the capacities that are derived from it cannot overflow.
+const MaxWorkers = 1 << 24
+
 // idleCheckInterval is how long workers must be unneeded before they exit. One idle worker always stays.
 const idleCheckInterval = 10 * time.Second
 
@@ -142,7 +145,7 @@ func (r *Reader[T]) retireAndUnlock() {
 	pool.spawnedCount, pool.surplusCount = pool.spawnedCount-1, max(pool.surplusCount-1, 0)
 	r.isEnded = true
 	r.clearBuffer()
-	wakeReader := r.isIdle && (r.leaveIdleReaders() || pool.mustRetire(true))
+	wakeReader := r.isIdle && (r.leaveIdleReaders() || pool.mustRetire(true)) || r.edge.canStartRetry()
 	r.edge.mu.Unlock()
 	if wakeReader {
 		r.stage.Activity.Wake()

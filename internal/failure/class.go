@@ -17,6 +17,7 @@ type Class struct {
 	Fatal     bool // stop the pipeline
 	Released  bool // the item was not processed
 	Skipped   bool // it was not processed for a reason that does not concern it, so its source may retry it
+	Postponed bool // it was skipped because its turn did not come in time, so the stage may retry it
 	Snoozed   bool // it is released to wait for Delay, which spends no attempt
 	Shared    bool // the members of a Partial that have this mark failed together, so the error is not their own
 	Delayed   bool // Delay replaces the source's redelivery policy
@@ -59,6 +60,7 @@ func Classify(err error) (class Class) {
 		class.Permanent = class.Permanent || e.class.Permanent
 		class.Released = class.Released || e.class.Released
 		class.Skipped = class.Skipped || e.class.Skipped
+		class.Postponed = class.Postponed || e.class.Postponed
 		class.Snoozed = class.Snoozed || e.class.Snoozed
 		class.Shared = class.Shared || e.class.Shared
 		class.Discard = e.class.Discard

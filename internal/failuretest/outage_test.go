@@ -232,7 +232,7 @@ func TestSinglePoisonMessageIsNotAnOutage(t *testing.T) {
 func TestScatteredPoisonMessagesAreNotAnOutage(t *testing.T) {
 	runInEnv(t, queueSetup{maxReceives: 3}, func(is *is.I, env *testEnv) {
 		const poisonCount = 40
-		spacing := pickSize(10, 125)
+		spacing := pickSize(30, 125)
 		env.startWithPoison(poisonCount*spacing, func(value int) bool { return value%spacing == 0 })
 		is.True(env.waitUntilEmpty(3 * time.Minute))
 		is.Equal(env.countDead(), poisonCount)

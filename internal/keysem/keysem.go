@@ -15,6 +15,10 @@ const maxFreeQueues = 1024
 
 // Semaphore has state only for the keys that have acquired a permit.
 type Semaphore[K comparable, V any] struct {
+	// OnSuspend is called when a queued value starts (+1) or stops (-1) waiting behind a suspended key. AddSuspended requires it.
+	OnSuspend func(value V, delta int)
+
+	suspendedCount int // of queued values
 	permitsPerKey  int
 	queues         map[K]*KeyQueue[K, V]
 	freeQueues     []*KeyQueue[K, V]
@@ -24,10 +28,11 @@ type Semaphore[K comparable, V any] struct {
 
 // KeyQueue is the state of one key. It is valid until the key's last permit is released.
 type KeyQueue[K comparable, V any] struct {
-	Key           K
-	acquiredCount int
-	values        deque.Queue[V]
-	hasWaiters    atomic.Bool
+	Key            K
+	acquiredCount  int
+	suspendedCount int // of items that hold a permit
+	values         deque.Queue[V]
+	hasWaiters     atomic.Bool
 }
 
 // HasWaiters reports whether a value is queued. Unlike the other methods, any goroutine may call it.
@@ -59,6 +64,34 @@ func (s *Semaphore[K, V]) IsHotKey(key K) bool {
 	return queue != nil && queue.Len() > 0 && queue.Len()*s.nonEmptyQueues >= s.queuedCount
 }
 
+// CountSuspended returns the number of values that are queued behind suspended keys.
+func (s *Semaphore[K, V]) CountSuspended() int { return s.suspendedCount }
+
+// IsSuspended reports whether all of key's permits are held by suspended items.
+func (s *Semaphore[K, V]) IsSuspended(key K) bool {
+	queue := s.queues[key]
+	return queue != nil && s.isSuspended(queue)
+}
+
+func (s *Semaphore[K, V]) isSuspended(queue *KeyQueue[K, V]) bool {
+	return queue.suspendedCount >= s.permitsPerKey
+}
+
+// AddSuspended counts an item with one of the key's permits as suspended (+1) or as resumed (-1).
+func (s *Semaphore[K, V]) AddSuspended(queue *KeyQueue[K, V], delta int) {
+	wasSuspended := s.isSuspended(queue)
+	if queue.suspendedCount += delta; s.isSuspended(queue) != wasSuspended {
+		for i := range queue.Len() {
+			s.notifySuspended(queue.At(i), delta)
+		}
+	}
+}
+
+func (s *Semaphore[K, V]) notifySuspended(value V, delta int) {
+	s.suspendedCount += delta
+	s.OnSuspend(value, delta)
+}
+
 // Acquire gives value a permit if key has a free one, and otherwise queues it.
 func (s *Semaphore[K, V]) Acquire(key K, value V) (queue *KeyQueue[K, V], acquired bool) {
 	if queue = s.queues[key]; queue == nil {
@@ -75,7 +108,7 @@ func (s *Semaphore[K, V]) Acquire(key K, value V) (queue *KeyQueue[K, V], acquir
 		return queue, true
 	}
 	queue.values.Push(value)
-	s.countEnqueue(queue)
+	s.countEnqueue(queue, value)
 	return queue, false
 }
 
@@ -99,35 +132,38 @@ func (s *Semaphore[K, V]) Release(queue *KeyQueue[K, V]) (next V, ok bool) {
 // AcquireNext gives the first queued value a permit beyond the limit, so that several values can form a run.
 func (s *Semaphore[K, V]) AcquireNext(queue *KeyQueue[K, V]) V {
 	queue.acquiredCount++
-	defer s.countDequeue(queue)
-	return queue.values.Pop()
+	return s.countDequeue(queue, queue.values.Pop())
 }
 
 // Requeue undoes an AcquireNext: value gives up its permit and returns to the front of the queue.
 func (s *Semaphore[K, V]) Requeue(queue *KeyQueue[K, V], value V) {
 	queue.acquiredCount--
 	queue.values.PushFront(value)
-	s.countEnqueue(queue)
+	s.countEnqueue(queue, value)
 }
 
 // RemoveLast removes the last queued value.
 func (s *Semaphore[K, V]) RemoveLast(queue *KeyQueue[K, V]) V {
-	defer s.countDequeue(queue)
-	return queue.values.PopBack()
+	return s.countDequeue(queue, queue.values.PopBack())
 }
 
-func (s *Semaphore[K, V]) countEnqueue(queue *KeyQueue[K, V]) {
-	s.queuedCount++
+func (s *Semaphore[K, V]) countEnqueue(queue *KeyQueue[K, V], value V) {
+	if s.queuedCount++; s.isSuspended(queue) {
+		s.notifySuspended(value, +1)
+	}
 	if queue.Len() == 1 {
 		s.nonEmptyQueues++
 		queue.hasWaiters.Store(true)
 	}
 }
 
-func (s *Semaphore[K, V]) countDequeue(queue *KeyQueue[K, V]) {
-	s.queuedCount--
+func (s *Semaphore[K, V]) countDequeue(queue *KeyQueue[K, V], value V) V {
+	if s.queuedCount--; s.isSuspended(queue) {
+		s.notifySuspended(value, -1)
+	}
 	if queue.Len() == 0 {
 		s.nonEmptyQueues--
 		queue.hasWaiters.Store(false)
 	}
+	return value
 }

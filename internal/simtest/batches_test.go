@@ -68,7 +68,7 @@ func (c *consumer) pickBatchTransform() func([]part) []part {
 // addBatchMap adds a Map whose Partial error emits nothing, so the members that it does not name are not saved either.
 func (c *consumer) addBatchMap(in batchBranch) batchBranch {
 	s := c.newStage("BatchMap", in.monitors).addInterceptors()
-	s.namesMembers, s.mayRepeat = true, true
+	s.namesMembers, s.mayRepeat, c.mayRunAgain = true, true, true
 	transform := c.pickBatchTransform()
 	return batchBranch{branch: in.withStage(in.Stream, s.wrapCheck), batches: stages.Map(in.batches, func(ctx context.Context, parts []part) ([]part, error) {
 		return transform(parts), s.processBatch(ctx, parts)
@@ -77,6 +77,7 @@ func (c *consumer) addBatchMap(in batchBranch) batchBranch {
 
 // addBatchVia adds a Via that fails a batch only as a whole, because Done with a Partial would complete the others.
 func (c *consumer) addBatchVia(in batchBranch) batchBranch {
+	c.mayRunAgain = true
 	s := c.newManualAckStage("BatchVia")
 	return batchBranch{branch: in.withStage(in.Stream, s.wrapCheck), batches: addCarryingVia(s, in.batches, s.processParts, c.pickBatchTransform())}
 }
@@ -135,12 +136,12 @@ func (c *consumer) addBatchSink(in branch) { c.addSinkOfBatches(c.addBatches(in)
 func (c *consumer) addSinkOfBatches(in batchBranch) {
 	if !c.graphRandom.oneIn(4) {
 		s := c.newSink("BatchSink", in.branch)
-		s.namesMembers, s.mayRepeat = true, in.isTransformed
+		s.namesMembers, s.mayRepeat = true, s.mayRepeat || in.isTransformed
 		stages.AckSink(in.batches, s.processBatch, s.opts...)
 		return
 	}
 	s := c.newStage("Bisect", in.monitors)
-	s.bisects, s.mayRepeat = true, in.isTransformed
+	s.bisects, s.mayRepeat = true, s.mayRepeat || in.isTransformed
 	*in.isComplete = s.addInterceptors().wrapCheck(alwaysComplete)
 	c.maySkipDelete = true // a discarded batch is split and retried
 	stages.AckSink(in.batches, stages.Bisect(s.processParts), s.opts...)

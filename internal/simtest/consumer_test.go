@@ -39,6 +39,7 @@ type consumer struct {
 	stopAfter           time.Duration
 	drain               time.Duration
 	maxInFlight         int
+	mayRunAgain         bool // the stages that are added from now on follow a batch or a FlatMap, at which a retry can re-enter
 	unordered           bool // it splits FIFO runs, whose parts are unordered
 	leaks               bool // a stage leaks an item, which can delay a drain
 	maySkipDelete       bool // a delivery can be complete and still correctly not be deleted

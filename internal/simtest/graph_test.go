@@ -122,6 +122,7 @@ func (c *consumer) addFilter(in branch) branch {
 }
 
 func (c *consumer) addFlatMap(in branch) branch {
+	c.mayRunAgain = true
 	s := c.newStage("FlatMap", in.monitors).addInterceptors()
 	children := func(p part) (all []part) {
 		for i := range (p.id + 2) % 4 {
@@ -156,6 +157,7 @@ func (s *stage) emitAll(ctx context.Context, emit func(part) error, children []p
 
 // addFlatten splits slices into their members with FlatMap, so that the members share one outcome.
 func addFlatten[T any](c *consumer, in branch, batches stream.Stream[[]T], toPart func(T) part) branch {
+	c.mayRunAgain = true
 	s := c.newStage("Flatten", in.monitors).addInterceptors()
 	c.maySkipDelete = true
 	return in.withStage(stages.FlatMap(batches, func(ctx context.Context, values []T, emit func(part) error) error {

@@ -38,7 +38,7 @@ type stage struct {
 	manualAck       bool // its items can be released during a call, and the library cannot recover its panics
 	namesMembers    bool // it can return Partial
 	bisects         bool
-	mayRepeat       bool // a retry in place may include the members that have succeeded
+	mayRepeat       bool // a retry may include parts that have succeeded
 	chain           interceptorChain
 	results         map[part]result
 	succeededInPass map[part]int
@@ -49,7 +49,7 @@ type stage struct {
 
 func (c *consumer) newStage(kind string, monitors []*keyMonitor) *stage {
 	s := &stage{consumer: c, name: fmt.Sprint(kind, len(c.graph)), monitors: monitors, workers: pick(c.graphRandom, 1, 1, 3, 16), results: map[part]result{}, succeededInPass: map[part]int{}}
-	c.stages = append(c.stages, s)
+	c.stages, s.mayRepeat = append(c.stages, s), c.mayRunAgain
 	s.opts = []stream.Option{stream.Name(s.name), stream.Workers(s.workers)}
 	c.describe("%s(%d)", s.name, s.workers)
 	return s

@@ -57,7 +57,6 @@ func (r Ref) finishLocal(state uint32) bool {
 	if _, isLocal := r.slab.handle.(*ack.Local); !isLocal || !r.getEntry().state.CompareAndSwap(held, state) {
 		return false
 	}
-	r.slab.tracker.invoker.RecordSuccess()
 	r.slab.addEnded(1)
 	return true
 }
@@ -84,14 +83,16 @@ func settleEntries[T any](r Ref, value T, err error) {
 	defer taken.end() // after the settlement, so that the stage cannot end during it
 	t := r.slab.tracker
 	if err == nil {
-		t.invoker.RecordSuccess()
+		t.invoker.RecordSuccess(taken.handle)
 		ack.Settle(taken.handle, ack.Done)
 		return
 	}
-	if r.generation > 0 {
+	cause := call.InCallback
+	if r.generation > 0 || r.slab.members != nil {
 		ack.Seal(taken.handle)
+		cause = call.AfterCarry
 	}
-	call.Finish(t.invoker, taken.handle, value, err, true)
+	call.Finish(t.invoker, taken.handle, value, err, cause)
 	if t.OnInputAbandoned != nil && t.stage.Lifecycle.IsInputAbandoned() {
 		t.OnInputAbandoned()
 	}

@@ -99,7 +99,7 @@ func (t *Tracker) watchLease(ref Ref) {
 		defer taken.end()
 		notify(t.reclaimed)
 		if lease.isDelivered.Load() && !lease.hasLostMessage() {
-			call.Finish(t.invoker, handle, struct{}{}, fmt.Errorf("leak: an item was neither settled with Done nor sent on before its lease ended: %w", cause), false)
+			call.Finish(t.invoker, handle, struct{}{}, fmt.Errorf("leak: an item was neither settled with Done nor sent on before its lease ended: %w", cause), call.InOperator)
 			return
 		}
 		ack.MarkSkipped(handle)
@@ -165,7 +165,7 @@ func (t *Tracker) TakeHandle(ref Ref) ack.Handle {
 		return nil
 	case !taken.wasReclaimed || !t.stage.Properties.KeyExclusive:
 		// A member whose lease ended returns to its queue. The others may go on, unless they could overtake it.
-		if t.invoker.RecordSuccess(); t.stage.Properties.CardinalityChanged {
+		if t.invoker.RecordSuccess(taken.handle); t.stage.Properties.CardinalityChanged {
 			ack.Seal(taken.handle)
 		}
 		return taken.handle

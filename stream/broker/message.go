@@ -2,12 +2,16 @@ package broker
 
 import (
 	"context"
+	"fmt"
 	"iter"
+	"reflect"
 	"time"
 
 	"github.com/sluice/sluice/internal/call"
 	"github.com/sluice/sluice/internal/delivery"
+	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/stream"
+	"github.com/sluice/sluice/stream/operator"
 )
 
 // Acknowledger is the broker's side of one message. Its one method is Settle(stream.Outcome), which is called once, from any
@@ -77,8 +81,8 @@ func (m *Message[T]) Withdraw() { m.kernel.Withdraw() }
 // for hours, so extend its lease in long steps.
 func (m *Message[T]) IsSuspended() bool { return m.kernel.IsSuspended() }
 
-// CountLocalRetries returns how often this delivery has already passed through the graph.
-func (m *Message[T]) CountLocalRetries() int { return int(m.kernel.Handle.GetPass()) }
+// CountLocalRetries returns how often this delivery has been retried whole, from its source or in a stage.
+func (m *Message[T]) CountLocalRetries() int { return m.kernel.Handle.CountRetries() }
 
 // ListMessages yields the messages of type T that the item of a callback's ctx is derived from. In a context from
 // streamtest.Context, only their Value is set.
@@ -114,9 +118,18 @@ type DeadLetterTarget[T any] struct {
 	Send func(ctx context.Context, message *Message[T], stageName string, cause error) error
 }
 
-// GetInterceptor returns an interceptor that has the failures which pass through it covered by the target. Return it from the
-// Attach function of an operator.Policy that handles all failures. The message is moved later, when its last part is settled.
-func (t DeadLetterTarget[T]) GetInterceptor() stream.Interceptor {
+// Attach returns an interceptor that has the failures which pass through it in stage covered by the target. Call it from the Attach
+// function of an operator.Policy that handles all failures. The message is moved later, when its last part is settled. Run rejects the
+// graph if none of its sources emits messages of type T.
+func (t DeadLetterTarget[T]) Attach(stage *operator.Stage) stream.Interceptor {
+	kernel := (*call.Invoker)(stage).GetStage()
+	kernel.AddGraphCheck(func() error {
+		if messageType := reflect.TypeFor[T](); kernel.Properties.FromBroker && !engine.HasMessagesOf(kernel.Pipeline, messageType) {
+			return fmt.Errorf("its DeadLetter takes messages of type %v, which no source emits: use the type of the source's own messages, "+
+				"such as sqs.Message or *kgo.Record, and not one that a stage decodes from them", messageType)
+		}
+		return nil
+	})
 	target := &delivery.DeadLetterTarget{
 		Attempts: t.Attempts,
 		Accepts: func(kernel *delivery.Message) bool {

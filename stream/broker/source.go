@@ -140,10 +140,14 @@ type Demand struct {
 
 // GetDemand returns the current demand. It takes constant time.
 func (s *Source[T]) GetDemand() Demand {
-	demand := Demand{IsPaused: s.kernel.State.IsPaused(), Waiting: s.kernel.State.CountWaiting(), Skipped: s.kernel.CountSkipped()}
-	demand.Suspended, demand.SuspendedBytes = s.kernel.CountHeld()
+	demand := Demand{IsPaused: s.kernel.State.IsPaused() || s.kernel.IsIntakePaused(), Waiting: s.kernel.State.CountWaiting(), Skipped: s.kernel.CountSkipped()}
+	demand.Suspended, demand.SuspendedBytes = s.kernel.CountSuspended()
 	return demand
 }
+
+// GetDeferredUntil returns the latest due time of the messages that an operator has deferred because it was not their turn, or zero.
+// A source that runs until its queue is empty waits for those, but not for the ones that a callback has snoozed.
+func (s *Source[T]) GetDeferredUntil() time.Time { return s.kernel.GetDeferredUntil() }
 
 // Capacity is what the later stages can take on. A broker that shares its messages with other consumers should fetch no more.
 type Capacity struct {

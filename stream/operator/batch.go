@@ -1,7 +1,6 @@
 package operator
 
 import (
-	"reflect"
 	"slices"
 
 	"github.com/sluice/sluice/internal/ack"
@@ -31,13 +30,6 @@ func (b *Batch[T]) AddBuffered(in *Input[T], maxCount int) int {
 	b.Values = ack.AddAll(&b.handle, b.Values, items)
 	return len(items)
 }
-
-// Accepts reports whether handle's item may join the batch. After a batch has failed, its messages are retried in smaller
-// batches to isolate the cause. If Accepts is false, emit this batch and start another.
-func (b *Batch[T]) Accepts(handle Handle) bool { return b.handle.Accepts(handle) }
-
-// IsIsolating reports whether a member is such a retry, or a probe during an outage. The batch should then not wait for more.
-func (b *Batch[T]) IsIsolating() bool { return ack.GetOrigin(&b.handle).BatchLimit > 0 }
 
 // IsBlocking reports whether other items cannot advance until a member is settled: because they have its key, or because its
 // source is at a limit or at its end. It takes time proportional to the members.
@@ -90,7 +82,7 @@ func Unbatch[T any](item Item[[]T]) (elements []Item[T], isRun bool) {
 	}
 	elements, isRun = make([]Item[T], len(item.Value)), ack.GetOrigin(item.Handle).IsRun
 	batch := ack.FindIndexableBatch(item.Handle)
-	if batch == nil || batch.Len() != len(item.Value) || batch.Values != nil && !reflect.DeepEqual(batch.Values, item.Value) {
+	if batch == nil || batch.Len() != len(item.Value) || batch.Values != nil && !batch.HasValues(item.Value) {
 		handle := ack.Split(item.Handle, len(item.Value))
 		for i, value := range item.Value {
 			elements[i] = Item[T]{Value: value, Handle: handle}

@@ -128,8 +128,8 @@ func (s *Stage) PauseSources(reason string) (resume func()) {
 	return engine.PauseSources(s.getKernel(), reason)
 }
 
-// LowerOutageThreshold has an outage of the stage start after failureCount consecutive failures, if that is sooner than it
-// otherwise would.
+// LowerOutageThreshold is for a circuit breaker that opens after failureCount consecutive failures. The stage then counts as unhealthy
+// no later than that, and suspends failed messages even with [stream.NoOutageProtection].
 func (s *Stage) LowerOutageThreshold(failureCount int) {
-	s.getKernel().Outage.LowerThreshold(failureCount)
+	s.getInvoker().SetBreakerThreshold(failureCount)
 }

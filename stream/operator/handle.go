@@ -44,6 +44,10 @@ func GetOrigin(handle Handle) Origin {
 	return origin
 }
 
+// CanOvertake reports whether a member of a run may start after an earlier member has failed for good. That is so unless the run's
+// source keeps the order through failures.
+func CanOvertake(handle Handle) bool { return !delivery.IsInSourceRun(handle) }
+
 // Split exchanges handle for one that must be used partCount times, and at least once. The item is settled after the last
 // part, and is done only if all parts are. A part may be split again.
 func Split(handle Handle, partCount int) Handle { return ack.Split(handle, partCount) }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice/internal/ack"
 	"github.com/sluice/sluice/internal/argument"
+	"github.com/sluice/sluice/internal/delivery"
 	"github.com/sluice/sluice/internal/deque"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/keysem"
@@ -53,6 +54,7 @@ func (k Keyed[K, T]) Run(stage *Stage, in *Input[T]) {
 		Keyed: k, stage: stage, in: in, semaphore: keysem.New[K, Item[T]](k.PermitsPerKey),
 		capacity: engine.ParkingSetting.Get(&kernel.Options, 0), overflowDelay: engine.OverflowSetting.Get(&kernel.Options, 0),
 	}
+	s.semaphore.OnSuspend = func(item Item[T], delta int) { delivery.AddSuspended(item.Handle, delta) }
 	s.getValidKey = func(value T) K { return argument.RequireValidKey(k.Key(value)) }
 	stage.AddBuildErrors(argument.RequireNonNil("key function", k.Key != nil))
 	if s.overflowDelay > 0 && !kernel.Properties.FromBroker {
@@ -104,15 +106,10 @@ func (p *Permit[K, T]) Release() {
 	s.freePermits = append(s.freePermits, p)
 }
 
-// PeekNext returns the next queued item of the key, if there is one.
-func (p *Permit[K, T]) PeekNext() (item Item[T], ok bool) {
-	if p.queue.Len() == 0 {
-		return item, false
-	}
-	return p.queue.At(0), true
-}
+// HasNext reports whether an item is queued under the key.
+func (p *Permit[K, T]) HasNext() bool { return p.queue.Len() > 0 }
 
-// AcquireNext gives the item that PeekNext returns a permit beyond the key's limit, so that it can join a run.
+// AcquireNext gives the first queued item a permit beyond the key's limit, so that it can join a run.
 func (p *Permit[K, T]) AcquireNext() *Permit[K, T] {
 	return p.scheduler.newPermit(p.queue, p.scheduler.semaphore.AcquireNext(p.queue))
 }
@@ -128,6 +125,21 @@ func (l *permitListener[K, T]) OnSettle(status ack.Status) {
 	s.hasSettled.Store(true)
 	s.mu.Unlock()
 	s.stage.Wake()
+}
+
+// OnSuspend implements [delivery.SuspensionListener].
+func (l *permitListener[K, T]) OnSuspend(delta int) {
+	s := l.scheduler
+	s.mu.Lock()
+	s.suspensions = append(s.suspensions, suspensionChange[K, T]{l.queue, delta})
+	s.hasSettled.Store(true)
+	s.mu.Unlock()
+	s.stage.Wake()
+}
+
+type suspensionChange[K comparable, T any] struct {
+	queue *keysem.KeyQueue[K, Item[T]]
+	delta int
 }
 
 func (l *permitListener[K, T]) IsBlocking() bool { return l.queue.HasWaiters() }
@@ -148,9 +160,10 @@ type keyedScheduler[K comparable, T any] struct {
 	releasedKeys         map[K]bool // in a drain, the keys that have had an item released
 	queuedCount          atomic.Int64
 
-	mu         sync.Mutex
-	settled    []*Permit[K, T]
-	hasSettled atomic.Bool
+	mu          sync.Mutex
+	settled     []*Permit[K, T]
+	suspensions []suspensionChange[K, T]
+	hasSettled  atomic.Bool
 }
 
 func (s *keyedScheduler[K, T]) run() {
@@ -184,8 +197,13 @@ func (s *keyedScheduler[K, T]) releaseSettled() {
 	}
 	s.mu.Lock()
 	s.settled, s.scratch = s.scratch[:0], s.settled
+	suspensions := s.suspensions
+	s.suspensions = nil
 	s.hasSettled.Store(false)
 	s.mu.Unlock()
+	for _, change := range suspensions { // before the permits are released, which invalidates their queues
+		s.semaphore.AddSuspended(change.queue, change.delta)
+	}
 	for _, permit := range s.scratch {
 		if s.OnSettle != nil {
 			s.OnSettle(permit.GetKey(), permit.status)
@@ -228,7 +246,8 @@ func (s *keyedScheduler[K, T]) dispatch() (hasProgress bool) {
 }
 
 func (s *keyedScheduler[K, T]) isFull() bool {
-	queuedCount := s.semaphore.CountQueued()
+	// Items behind suspended keys have a bound of their own, so that they keep no other key from being read.
+	queuedCount := s.semaphore.CountQueued() - min(s.semaphore.CountSuspended(), s.stage.getKernel().Pipeline.SuspensionBound)
 	if s.overflowDelay > 0 {
 		queuedCount /= 2 // leaves capacity for the other keys while a hot key's messages are released
 	}
@@ -246,6 +265,9 @@ func (s *keyedScheduler[K, T]) read() (hasProgress bool) {
 		if !ok || s.overflowDelay > 0 && s.releaseOverflow(key, item.Handle) {
 			continue
 		}
+		if s.semaphore.CountSuspended() > 0 && s.semaphore.IsSuspended(key) && delivery.HideAtBound(s.stage.getKernel(), item.Handle) {
+			continue
+		}
 		if queue, isAcquired := s.semaphore.Acquire(key, *item); isAcquired {
 			s.acquired.Push(s.newPermit(queue, *item))
 		}
@@ -256,15 +278,15 @@ func (s *keyedScheduler[K, T]) read() (hasProgress bool) {
 	return hasProgress
 }
 
-// releaseOverflow releases an item of a hot key if the queues are full and its messages would be redelivered.
+// releaseOverflow defers an item of a hot key if the queues are full and it can wait elsewhere.
 func (s *keyedScheduler[K, T]) releaseOverflow(key K, handle Handle) bool {
 	if s.semaphore.CountQueued() < s.capacity || !s.semaphore.IsHotKey(key) {
 		return false
 	}
-	if origin := ack.GetOrigin(handle); origin.FromLocal || origin.MustFinishOnDrain {
+	if origin := ack.GetOrigin(handle); origin.FromLocal || origin.MustFinishOnDrain && !delivery.CanHold(handle) {
 		return false
 	}
-	s.stage.getInvoker().ReleaseAfter(handle, s.overflowDelay)
+	delivery.Defer(s.stage.getKernel(), handle, time.Now().Add(s.overflowDelay))
 	return true
 }
 

@@ -187,7 +187,7 @@ func (s *Stage) GetContexts() (drain, halt context.Context) {
 
 // Finish settles an item as the return value of a callback would: nil is success, and an error may be marked.
 func (s *Stage) Finish(handle Handle, err error) {
-	call.Finish(s.getInvoker(), handle, struct{}{}, err, false)
+	call.Finish(s.getInvoker(), handle, struct{}{}, err, call.InOperator)
 }
 
 // Release settles an item that the stage will not process.

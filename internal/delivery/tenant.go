@@ -1,0 +1,110 @@
+package delivery
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice/sluice/internal/ack"
+	"github.com/sluice/sluice/internal/suspension"
+)
+
+// maxTenantRecords is how many failed messages a tenant's health remembers at least.
+const maxTenantRecords = 200
+
+// TenantPermit is an [ack.Listener] that names the tenant of its item, and stands for one of that tenant's workers. Its methods
+// must not block or settle anything.
+type TenantPermit interface {
+	GetTenant() *Tenant
+	// Pause frees the worker while the item is suspended.
+	Pause()
+	// Resume takes a worker again. If it reports false, it calls start once it has one.
+	Resume(start func()) bool
+}
+
+// Tenant is the health of one tenant in the stages after a FairBy. The zero value is healthy.
+type Tenant struct {
+	// OnChange is called when the result of GetDownSince has changed. It must not block.
+	OnChange func()
+
+	downSince atomic.Pointer[time.Time]
+	healths   map[*Retrier]*tenantHealth // guarded by the lock of retryState
+	isUnclean atomic.Bool
+}
+
+type tenantHealth struct {
+	probedHealth
+	isDown bool
+}
+
+// GetDownSince returns since when the tenant's calls have been failing in some stage, or zero if it is not down.
+func (t *Tenant) GetDownSince() (since time.Time) {
+	if stored := t.downSince.Load(); stored != nil {
+		since = *stored
+	}
+	return since
+}
+
+// HasRecentFailure reports whether forgetting the tenant would change a decision.
+func (t *Tenant) HasRecentFailure() bool { return t.isUnclean.Load() }
+
+// update publishes the tenant's state after a call in r's stage. Any success ends being down, even if the streak remains.
+func (t *Tenant) update(r *Retrier, hasSucceeded bool) {
+	t.healths[r].isDown = !hasSucceeded && t.healths[r].HasLongStreak()
+	var downSince *time.Time
+	isUnclean := false
+	for _, health := range t.healths {
+		streak, startedAt := health.GetStreak()
+		if isUnclean = isUnclean || streak > 0 || !health.IsHealthy(); health.isDown {
+			downSince = &startedAt
+		}
+	}
+	t.isUnclean.Store(isUnclean)
+	if previous := t.downSince.Swap(downSince); (previous == nil) != (downSince == nil) {
+		t.OnChange()
+	}
+}
+
+// visitTenants calls visit with the permit of the nearest FairBy behind each part of handle.
+func visitTenants(handle ack.Handle, visit func(permit TenantPermit, handle ack.Handle)) {
+	ack.Walk(handle, func(h ack.Handle) bool {
+		if permit, ok := h.(*ack.Permit); ok {
+			if tenantPermit, ok := permit.GetListener().(TenantPermit); ok {
+				visit(tenantPermit, permit)
+				return false
+			}
+		}
+		return true
+	})
+}
+
+// selectHealth sets the facts by which the item is judged. A batch of several messages has only the stage's.
+func (t *retry) selectHealth() {
+	r := t.retrier
+	t.health, t.tenant = &r.health, nil
+	if len(t.messages) > 1 {
+		return
+	}
+	visitTenants(t.item.Handle, func(permit TenantPermit, _ ack.Handle) { t.tenant = permit })
+	if t.tenant == nil || !t.failure.IsEvidence {
+		return
+	}
+	tenant := t.tenant.GetTenant()
+	if tenant.healths[r] == nil {
+		if tenant.healths == nil {
+			tenant.healths = map[*Retrier]*tenantHealth{}
+		}
+		tenant.healths[r] = &tenantHealth{probedHealth: probedHealth{Health: suspension.NewHealth(r.maxStreak, r.stage.Properties.KeyExclusive, maxTenantRecords)}}
+	}
+	t.health, r.hasTenants = &tenant.healths[r].probedHealth, true
+}
+
+func (r *Retrier) recordTenantSuccesses(handle ack.Handle, now time.Time) {
+	visitTenants(handle, func(permit TenantPermit, handle ack.Handle) {
+		tenant := permit.GetTenant()
+		if health := tenant.healths[r]; health != nil {
+			messages := ack.ListMessages(handle)
+			health.RecordSuccess(now, len(messages), func(i int) suspension.ID { return FromHandle(messages[i]).getID() }, false)
+			tenant.update(r, true)
+		}
+	})
+}
