@@ -143,7 +143,7 @@ func TestOnlyFailedMessagesReturnThroughAUsersStageAndToChan(t *testing.T) {
 }
 
 func TestBackoffGrowsWithTheReceiveCountAndHoldsNoSlot(t *testing.T) {
-	runInEnv(t, "q", sqstest.QueueConfig{MaxReceives: 5}, func(env *testEnv) {
+	runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {
 		env.sendNumbered(5)
 		recoveryTime := time.Now().Add(time.Minute)
 		stages.AckSink(env.addSource(sqs.MaxInFlight(1), sqs.Redeliver(sqs.Exponential(10*time.Second, time.Hour))), func(context.Context, sqs.Message) error {

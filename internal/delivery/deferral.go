@@ -3,7 +3,6 @@ package delivery
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/ack"
@@ -100,6 +99,5 @@ func CanHold(handle ack.Handle) bool {
 }
 
 func areAllMessages(handle ack.Handle, predicate func(*Message) bool) bool {
-	return !ack.GetOrigin(handle).FromLocal &&
-		!slices.ContainsFunc(ack.ListMessages(handle), func(message *ack.Message) bool { return !predicate(FromHandle(message)) })
+	return !ack.GetOrigin(handle).FromLocal && !hasMessage(handle, func(m *Message) bool { return !predicate(m) })
 }

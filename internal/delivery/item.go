@@ -2,8 +2,11 @@ package delivery
 
 import (
 	"reflect"
+	"slices"
+	"time"
 
 	"github.com/sluice/sluice/internal/ack"
+	"github.com/sluice/sluice/internal/timer"
 )
 
 // Item is an item whose value's type is known only at run time.
@@ -91,10 +94,20 @@ func listCheckpoints(handle ack.Handle, matches func(*ack.Checkpoint) bool) (che
 // IsInSourceRun reports whether handle's item has a message that its source emitted together with others of its key. Such a
 // message must not overtake an earlier one that is not done.
 func IsInSourceRun(handle ack.Handle) bool {
+	return hasMessage(handle, func(m *Message) bool { return m.run != nil })
+}
+
+// IsUnavailable reports whether handle's item has a message on which no work may start.
+func IsUnavailable(handle ack.Handle) bool { return hasMessage(handle, (*Message).isUnavailable) }
+
+// GetSentAt returns when the oldest message of handle's item was first sent, or zero.
+func GetSentAt(handle ack.Handle) (sentAt time.Time) {
 	for _, message := range ack.ListMessages(handle) {
-		if FromHandle(message).run != nil {
-			return true
-		}
+		sentAt = timer.PickEarliest(sentAt, FromHandle(message).SentAt)
 	}
-	return false
+	return sentAt
+}
+
+func hasMessage(handle ack.Handle, predicate func(*Message) bool) bool {
+	return slices.ContainsFunc(ack.ListMessages(handle), func(message *ack.Message) bool { return predicate(FromHandle(message)) })
 }

@@ -133,3 +133,11 @@ func (s *Source) amendSnapshot(snapshot *engine.StageSnapshot) {
 		snapshot.Paused, snapshot.PauseReason = true, "every new message has failed in a later stage, so receives are spaced out"
 	}
 }
+
+// IsNearBound reports whether a source of handle's item has half as many suspended messages as it may.
+func IsNearBound(handle ack.Handle) bool {
+	return hasMessage(handle, func(m *Message) bool {
+		s := m.GetSource()
+		return 2*int(s.suspendedCount.Load()) >= s.Stage.Pipeline.SuspensionBound || 2*s.suspendedBytes.Load() >= suspension.MaxBytes
+	})
+}

@@ -121,6 +121,9 @@ func (e *DemandEstimator) Estimate(lookahead time.Duration, unsettledCount int) 
 		} else {
 			e.combineOutputs(stage, estimate)
 		}
+		if stage.Hints.ReadsAhead {
+			estimate.startable = math.Inf(1)
+		}
 		if stage.Hints.CountRemaining != nil {
 			estimate.remaining = min(estimate.remaining, float64(stage.Hints.CountRemaining()))
 		}

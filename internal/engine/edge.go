@@ -27,11 +27,18 @@ type Edge[T any] struct {
 	// Label names the edge in errors, if its writer has several outputs.
 	Label string
 
-	writer, reader *Stage
-	onWake         func()      // if not nil, called before the reader is woken
+	writer         *Stage
 	carriesBatches bool        // of a broker's messages, as far as its type shows
 	wakeOnWrite    atomic.Bool // a reader is idle, or the edge is abandoned
 	buffer         ring.Buffer[ack.Item[T]]
+
+	edgeState
+}
+
+// edgeState is the part of an edge that does not depend on its item type, and so is compiled once. The lock guards the fields after it.
+type edgeState struct {
+	reader *Stage
+	onWake func() // if not nil, called before the reader is woken
 
 	mu                 sync.Mutex
 	sizer              ring.Sizer
@@ -44,11 +51,12 @@ type Edge[T any] struct {
 	isAbandoned        bool
 	isEnded            bool        // its last reader has seen the end
 	retries            *retryQueue // nil until it is needed
+	wakeWriterOnRead   bool
 }
 
 func newEdge[T any](writer *Stage) *Edge[T] {
 	sizer := ring.NewSizer(initialEdgeCapacity, maxEdgeCapacity, unsafe.Sizeof(ack.Item[T]{}))
-	return &Edge[T]{writer: writer, sizer: sizer, HasConcurrentWriters: writer.Workers.Max > 1}
+	return &Edge[T]{writer: writer, edgeState: edgeState{sizer: sizer}, HasConcurrentWriters: writer.Workers.Max > 1}
 }
 
 // GetStream returns the edge's reading end.
@@ -62,8 +70,8 @@ func (e *Edge[T]) Put(item ack.Item[T]) {
 	if e.Properties.CountsTowardPrefetch {
 		ack.AddWaiting(item.Handle, +1)
 	}
-	if e.carriesBatches {
-		item.Handle = e.addCheckpoint(item)
+	if e.carriesBatches && ack.FindIndexableBatch(item.Handle) != nil {
+		item.Handle = addCheckpoint(e, item.Value, item.Handle)
 	}
 	if e.HasConcurrentWriters || !e.buffer.TryWrite(item) {
 		e.putLocked(item)
@@ -141,7 +149,7 @@ func (e *Edge[T]) notifyReader() {
 	}
 }
 
-func (e *Edge[T]) wakeReader() {
+func (e *edgeState) wakeReader() {
 	if e.onWake != nil {
 		e.onWake()
 	}
@@ -149,15 +157,23 @@ func (e *Edge[T]) wakeReader() {
 }
 
 // HasIdleReader reports whether a reader waits for an item. If none does, the first that does wakes the writer.
-func (e *Edge[T]) HasIdleReader() bool {
+func (e *edgeState) HasIdleReader() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.wakeWriterOnIdle = e.idleReaderCount == 0 && !e.isClosed
 	return !e.wakeWriterOnIdle
 }
 
+// HasCapacity reports whether the edge's only writer can put an item without blocking. If not, the next read wakes it.
+func (e *Edge[T]) HasCapacity() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.wakeWriterOnRead = !e.isClosed && !e.reserveCapacity()
+	return !e.wakeWriterOnRead
+}
+
 // Close tells the reader that no more items will come. A stage's outputs are closed when it ends.
-func (e *Edge[T]) Close() {
+func (e *edgeState) Close() {
 	e.mu.Lock()
 	e.markClosed()
 	e.mu.Unlock()
@@ -199,7 +215,7 @@ func (e *Edge[T]) getCounts() (written, read uint64) {
 	return read + uint64(e.buffer.Len()), read
 }
 
-func (e *Edge[T]) isWriterBlocked() bool {
+func (e *edgeState) isWriterBlocked() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.blockedWriterCount > 0

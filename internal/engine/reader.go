@@ -176,6 +176,10 @@ func (r *Reader[T]) refill() (hasItems bool) {
 	}
 	// Waiting for half of the capacity keeps a writer from waking for every item that parallel workers claim.
 	hasCapacity := edge.blockedWriterCount > 0 && edge.buffer.Len() <= edge.sizer.Capacity>>1
+	if edge.wakeWriterOnRead && hasItems {
+		edge.wakeWriterOnRead = false
+		edge.writer.Activity.Wake()
+	}
 	if hasItems && !r.isIdle {
 		edge.mu.Unlock()
 	} else {

@@ -37,12 +37,12 @@ func (q *retryQueue) keepsOpen() bool {
 }
 
 // canStartRetry reports whether a retry waits, and retries occupy fewer than half of the workers. The caller holds the lock.
-func (e *Edge[T]) canStartRetry() bool {
+func (e *edgeState) canStartRetry() bool {
 	return e.retries != nil && e.retries.ready.Len() > 0 && int(e.reader.retries.busyCount.Load()) < max(1, e.reader.Workers.limit/2)
 }
 
 // takeRetry returns the retry that should start now, or nil. The caller holds the lock.
-func (e *Edge[T]) takeRetry(hasNewItems bool) *ack.Checkpoint {
+func (e *edgeState) takeRetry(hasNewItems bool) *ack.Checkpoint {
 	q := e.retries
 	if q.newItemCount++; !e.canStartRetry() || hasNewItems && q.newItemCount <= newItemsPerRetry {
 		return nil
@@ -56,7 +56,7 @@ func (e *Edge[T]) takeRetry(hasNewItems bool) *ack.Checkpoint {
 	return q.ready.Pop()
 }
 
-func (e *Edge[T]) getRetries() *retryQueue {
+func (e *edgeState) getRetries() *retryQueue {
 	if e.retries == nil {
 		e.retries = new(retryQueue)
 	}
@@ -70,7 +70,7 @@ func (e *Edge[T]) Accepts(value any) bool {
 }
 
 // AddHold implements [ack.Input].
-func (e *Edge[T]) AddHold(isFirm bool) bool {
+func (e *edgeState) AddHold(isFirm bool) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.isEnded || e.isAbandoned {
@@ -81,7 +81,7 @@ func (e *Edge[T]) AddHold(isFirm bool) bool {
 }
 
 // RemoveHold implements [ack.Input].
-func (e *Edge[T]) RemoveHold(isFirm bool) {
+func (e *edgeState) RemoveHold(isFirm bool) {
 	e.mu.Lock()
 	e.addHolds(isFirm, -1)
 	mayEnd := e.isClosed && !e.retries.keepsOpen()
@@ -91,7 +91,7 @@ func (e *Edge[T]) RemoveHold(isFirm bool) {
 	}
 }
 
-func (e *Edge[T]) addHolds(isFirm bool, delta int) {
+func (e *edgeState) addHolds(isFirm bool, delta int) {
 	if q := e.getRetries(); isFirm {
 		q.firmHoldCount += delta
 	} else {
@@ -100,7 +100,7 @@ func (e *Edge[T]) addHolds(isFirm bool, delta int) {
 }
 
 // PushRetry implements [ack.Input].
-func (e *Edge[T]) PushRetry(checkpoint *ack.Checkpoint) bool {
+func (e *edgeState) PushRetry(checkpoint *ack.Checkpoint) bool {
 	e.mu.Lock()
 	isAbandoned := e.isAbandoned
 	if !isAbandoned {
@@ -113,7 +113,7 @@ func (e *Edge[T]) PushRetry(checkpoint *ack.Checkpoint) bool {
 }
 
 // IsClosed implements [ack.Input].
-func (e *Edge[T]) IsClosed(closed chan<- struct{}) bool {
+func (e *edgeState) IsClosed(closed chan<- struct{}) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if q := e.getRetries(); closed != nil && !slices.Contains(q.closeSignals, closed) {
@@ -123,7 +123,7 @@ func (e *Edge[T]) IsClosed(closed chan<- struct{}) bool {
 }
 
 // markClosed is called with the lock held.
-func (e *Edge[T]) markClosed() {
+func (e *edgeState) markClosed() {
 	if e.isClosed = true; e.retries == nil {
 		return
 	}
@@ -136,7 +136,7 @@ func (e *Edge[T]) markClosed() {
 }
 
 // takeUnreadRetries empties the queue of an abandoned edge. The caller holds the lock.
-func (e *Edge[T]) takeUnreadRetries() (unread []*ack.Checkpoint) {
+func (e *edgeState) takeUnreadRetries() (unread []*ack.Checkpoint) {
 	for e.retries != nil && e.retries.ready.Len() > 0 {
 		unread = append(unread, e.retries.ready.Pop())
 		e.reader.retries.readyCount.Add(-1)
@@ -146,7 +146,7 @@ func (e *Edge[T]) takeUnreadRetries() (unread []*ack.Checkpoint) {
 
 // watchForIdleStages has the holds of a closed edge lapse once its reader and all later stages are idle. It polls, because this
 // happens only at the end of an input. The caller holds the lock.
-func (e *Edge[T]) watchForIdleStages() {
+func (e *edgeState) watchForIdleStages() {
 	q := e.retries
 	if q.idleTimer != nil || q.ignoresHolds {
 		return
@@ -174,18 +174,18 @@ func (e *Edge[T]) watchForIdleStages() {
 	})
 }
 
-// addCheckpoint returns the handle with which a batch travels on the edge. A failure in any later stage re-enters at the last edge
+// addCheckpoint returns the handle with which a batch travels on edge. A failure in any later stage re-enters at the last edge
 // on which the batch was intact. A batch whose value an operator has replaced is sealed instead.
-func (e *Edge[T]) addCheckpoint(item ack.Item[T]) ack.Handle {
-	batch := ack.FindIndexableBatch(item.Handle)
-	if batch == nil || batch.Values == nil {
-		return item.Handle
+func addCheckpoint(edge ack.Input, value any, handle ack.Handle) ack.Handle {
+	batch := ack.FindIndexableBatch(handle)
+	if batch.Values == nil {
+		return handle
 	}
-	if !batch.HasValues(item.Value) {
-		ack.Seal(item.Handle)
-		return item.Handle
+	if !batch.HasValues(value) {
+		ack.Seal(handle)
+		return handle
 	}
-	checkpoint := &ack.Checkpoint{Inner: item.Handle, Input: e, IsBatch: true}
+	checkpoint := &ack.Checkpoint{Inner: handle, Input: edge, IsBatch: true}
 	if ack.GetOrigin(batch).IsShared() {
 		checkpoint.Hold()
 	}

@@ -56,6 +56,8 @@ type Hints struct {
 	HasCallback bool
 	// ManualAck is true if user code holds the items, and may keep them until its input closes.
 	ManualAck bool
+	// ReadsAhead is true if the stage needs the messages that it cannot start yet, in order to choose among them.
+	ReadsAhead bool
 	// PrioritizesInputs is true if the stage prefers some of its inputs.
 	PrioritizesInputs bool
 	// InputWeights, if not nil, says that the stage merges its inputs, whose sources divide its demand in these proportions.

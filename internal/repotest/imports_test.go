@@ -13,12 +13,12 @@ var (
 	// leafPackages know nothing of pipelines, so any package may import them.
 	leafPackages = []string{
 		"internal/argument", "internal/backoff", "internal/deque", "internal/failure", "internal/jsonbody", "internal/keysem",
-		"internal/outage", "internal/pgsql", "internal/ring", "internal/timer", "internal/weakmap",
+		"internal/suspension", "internal/pgsql", "internal/ring", "internal/timer", "internal/weakmap",
 		"internal/apierror", "internal/batch", "internal/congestion", "internal/fetch", "internal/health",
 	}
 	kernelPackages = []string{"internal/ack", "internal/engine", "internal/delivery", "internal/call", "internal/tracker"}
 	// kernelImporters are the only packages outside the kernel that may import it.
-	kernelImporters = []string{"stream", "stream/operator", "stream/broker", "stream/streamtest"}
+	kernelImporters = []string{"stream", "stream/operator", "stream/broker", "stream/streamtest", "internal/fair"}
 
 	// layers lists the library's directories from the bottom up. A package may depend on its own layer and on those before
 	// it. The most specific entry applies, and what is not listed, such as an example, comes after them all.
@@ -31,7 +31,7 @@ var (
 		{"internal/tracker"},
 		{"stream"},
 		{"stream/operator"},
-		{"internal/lease"},
+		{"internal/lease", "internal/fair"},
 		{"stream/broker"},
 		{"stages", "ordering"},
 		{"stream/streamtest", "stream/streamotel", "stream/streamprom", "stream/inspect", "stream/broker/brokertest"},

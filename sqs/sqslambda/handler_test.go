@@ -227,7 +227,7 @@ func TestDeadLetterMovesAMessageAndItsGroupContinues(t *testing.T) {
 			is.NoErr(err)
 			is.Equal(ids, expected)
 		}
-		is.Equal(strings.Join(r.listBodies(""), " "), "a1! a1! a1! a2")
+		is.Equal(strings.Join(r.listBodies(""), " "), "a1! a1! a1! a1! a1! a2") // the last invocation cannot know that the earlier attempts were its own
 		is.Equal(len(deadLetters.Messages()), 1)
 		is.Equal(deadLetters.Messages()[0].Body, "a1!")
 

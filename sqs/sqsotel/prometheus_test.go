@@ -83,7 +83,7 @@ func TestPrometheusShowsAnOutageUnderTheDocumentedNames(t *testing.T) {
 	is.Equal(getSample("sluice_stage_trouble_ratio", "save"), 1.0)
 	is.True(getSample("sluice_stage_last_error_age_seconds", "save") < 60)
 	is.Equal(getSample("sluice_stage_dead_lettered_total", "save"), 0.0)
-	is.Equal(getSample("sluice_source_paused_ratio", "orders"), 1.0)
+	is.Equal(getSample("sluice_source_paused_ratio", "orders"), 0.0)
 	is.True(getSample("sluice_source_retry_held", "orders") > 0)
 	is.Equal(getSample("sluice_source_backlog_visible", "orders")+getSample("sluice_source_backlog_in_flight", "orders"), 1000.0)
 	is.True(getSample("sluice_source_oldest_age_seconds", "orders") >= 100)

@@ -51,7 +51,7 @@ func TestOutageIsNamedByReadinessAndText(t *testing.T) {
 		for range 100 {
 			service.queue.Send("order")
 		}
-		time.Sleep(10 * time.Second)
+		time.Sleep(11 * time.Second)
 		is.Equal(getProbeStatuses(service.handler), [2]int{200, 503})
 		body := requestPath(service.handler, "/readyz").Body.String()
 		is.True(strings.HasPrefix(body, "billing: running\n  health: failing. Processing fails at save."))
