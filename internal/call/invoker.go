@@ -41,7 +41,7 @@ func NewInvoker(stage *engine.Stage, hasCallback, startsWork bool) *Invoker {
 		stage.Workers.Max = min(engine.WorkersSetting.Get(&stage.Options, 1), engine.MaxWorkers)
 		interceptors = slices.Concat(interceptors, stage.Options.ListInterceptors())
 	}
-	for index, interceptor := range interceptors {
+	for _, interceptor := range interceptors {
 		policy := findPolicy(interceptor)
 		handlesAllFailures := policy != nil && policy.HandlesAllFailures
 		if policy != nil && (hasCallback || handlesAllFailures) {
@@ -53,7 +53,7 @@ func NewInvoker(stage *engine.Stage, hasCallback, startsWork bool) *Invoker {
 			invoker.chain = append(invoker.chain, interceptor)
 		}
 		// A plain function may wrap a policy, and nothing shows that before it is called.
-		if handlesAllFailures || policy == nil && index < len(stage.Pipeline.Interceptors) {
+		if handlesAllFailures || policy == nil && !hasCallback {
 			invoker.failureChain = append(invoker.failureChain, interceptor)
 		}
 	}
