@@ -41,6 +41,9 @@ func TestDocCodeBlocksCompile(t *testing.T) {
 	is.NoErr(err)
 	blockCount := 0
 	for _, page := range append(pages, readme...) {
+		if filepath.Base(page) == "tutorial.md" {
+			continue // see TestTutorialQuotesItsPrograms
+		}
 		text, err := os.ReadFile(page)
 		is.NoErr(err)
 		for _, match := range goBlockPattern.FindAllSubmatchIndex(text, -1) {

@@ -95,7 +95,7 @@ function createStageCard({ stage, rate, condition }, hasLoad) {
     createElement("h4", "", name),
     createElement("p", "kind", condition ? createElement("span", "badge", condition.kind) : escapeControls(stage.kind)),
     createElement("p", "rate", createElement("b", "", formatRate(rate)),
-      hasLoad && stage.in > 0 && stage.latency_ns > 0 && createElement("span", "", formatDuration(stage.latency_ns / 1e6))),
+      hasLoad && !stage.stalled_for_ns && stage.in > 0 && stage.latency_ns > 0 && createElement("span", "", formatDuration(stage.latency_ns / 1e6))),
     createElement("p", "facts", listStageFacts(stage).filter(Boolean).join(" · ")),
     !isSource(stage) && createElement("div", "load", loadBar));
   card.title = `${name}: ${formatExact(stage.in)} in, ${formatExact(stage.out)} out, ${formatExact(stage.failed)} failed`;

@@ -1,0 +1,9 @@
+package main
+
+func Example() {
+	main()
+	// Output:
+	// a 120
+	// b 300
+	// deleted: 2
+}
