@@ -52,6 +52,7 @@ import (
 	"github.com/sluice/sluice/stream/broker/brokertest"
 	"github.com/sluice/sluice/stream/inspect"
 	"github.com/sluice/sluice/stream/operator"
+	"github.com/sluice/sluice/stream/streamprom"
 	"github.com/sluice/sluice/stream/streamtest"
 )
 
