@@ -5,6 +5,8 @@ package kafka_test
 import (
 	"context"
 	"log/slog"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -110,9 +112,10 @@ func TestTheBacklogIncludesWhatIsQueuedBehindAFailingRecord(t *testing.T) {
 		member := c.startHandler(consumerConfig{}, 4, func(context.Context, *kgo.Record) error { return errFailed })
 		time.Sleep(2 * time.Minute)
 		c.Equal(member.getCounter("backlog_visible"), int64(2201))
-		for _, stage := range member.Snapshot().Stages {
-			c.Equal(stage.Trouble, "")
-		}
-		c.True(member.Snapshot().Stages[1].Failed > 0)
+		health := member.Snapshot().Health
+		c.True(health.IsReady)
+		c.True(slices.ContainsFunc(health.Problems, func(p stream.Problem) bool {
+			return p.Stage == member.Snapshot().Stages[1].Name && strings.Contains(p.Cause, errFailed.Error())
+		}))
 	})
 }

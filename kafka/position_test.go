@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/sluice/sluice/kafka"
 	"github.com/sluice/sluice/stream"
+	"github.com/sluice/sluice/stream/broker"
 )
 
 var startAtEnd = consumerConfig{clientOptions: []kgo.Opt{kgo.ConsumeStartOffset(kgo.NewOffset().AtEnd()), kgo.MetadataMaxAge(10 * time.Second)}}
@@ -119,6 +121,7 @@ func TestRecordsThatExpireUnreadAreReported(t *testing.T) {
 				c.waitForCommit(0, 1000)
 				c.Equal(member.getCounter("lost_records"), test.logStart-10)
 				c.Equal(int64(done.count()), 1010-test.logStart)
+				c.True(slices.ContainsFunc(member.Snapshot().Health.Problems, func(p stream.Problem) bool { return p.Kind == "lost records" }))
 				c.True(member.hasLogged(slog.LevelError, fmt.Sprint("partition=orders/0 count=", test.logStart-10)))
 			})
 		})
@@ -242,5 +245,19 @@ func TestTheCommitMovesBackAfterATruncation(t *testing.T) {
 		isTruncated.Store(false)
 		c.waitForCommit(0, 10)
 		c.Equal(done.count(), 14)
+	})
+}
+
+func TestARecordsIDHasItsTimestamp(t *testing.T) {
+	runWithCluster(t, 1, func(c *cluster) {
+		c.NoErr(c.client.ProduceSync(c.t.Context(), &kgo.Record{Topic: inputTopic, Timestamp: time.UnixMilli(1234)}).FirstErr())
+		ids := make(chan string, 1)
+		c.startHandler(consumerConfig{}, 1, func(ctx context.Context, _ *kgo.Record) error {
+			for message := range broker.ListMessages[*kgo.Record](ctx) {
+				ids <- message.ID
+			}
+			return nil
+		})
+		c.Equal(<-ids, "orders/0/0@1234")
 	})
 }

@@ -70,6 +70,7 @@ func (t *tracker) admitRecords(messages []*broker.Message[*kgo.Record], suspende
 			p.staged.add(-1, -r.Size-recordOverhead)
 			p.inFlight.add(1, r.Size)
 			t.inFlight.add(1, r.Size)
+			t.deliveredCount++
 		}
 	}
 	return messages

@@ -74,7 +74,7 @@ func (s *sink) send(ctx context.Context, value *kgo.Record) error {
 		Key: value.Key, Value: value.Value, Headers: value.Headers, Timestamp: value.Timestamp,
 	}
 	for startedAt, failureCount := time.Now(), 1; ; failureCount++ {
-		err := s.producer.send(ctx, outgoing)
+		err := sendWithTrace(ctx, outgoing, s.producer.send)
 		if err == nil {
 			s.wasConfirmed.Store(true)
 			s.health.Record(subjectSend, nil)

@@ -11,7 +11,7 @@ func (t *tracker) getCounters() map[string]int64 {
 	defer t.mu.Unlock()
 	counters := map[string]int64{
 		"backlog_in_flight": int64(t.inFlight.count), "held_bytes": int64(t.inFlight.bytes), "lost_records": t.lostCount,
-		"oldest_age_ms": 0, "stuck_partitions": 0,
+		"received": t.deliveredCount, "oldest_age_ms": 0, "stuck_partitions": 0,
 	}
 	lag, isLagKnown := int64(0), len(t.partitions) > 0
 	for _, p := range t.partitions {

@@ -34,7 +34,8 @@ var (
 )
 
 // MaxInFlight limits the unfinished records that a [Source] has passed to the pipeline. The default is 10,000. Half of it is
-// reserved for the partitions in equal shares, so one with a blocked key cannot stop another.
+// reserved for the partitions in equal shares, of at least one record, so one with a blocked key cannot stop another. Suspended
+// records, and those that are queued behind them, do not count.
 func MaxInFlight(count int) stream.Option { return maxInFlightSetting.NewOption(count) }
 
 // MaxBytes limits the size of the unfinished records that a [Source] has fetched. The default is 128 MiB. The partitions share it
@@ -51,6 +52,9 @@ func StuckAfter(d time.Duration) stream.Option { return stuckAfterSetting.NewOpt
 // A record is emitted when the earlier ones with its key in its partition are done, so later stages may have any number of
 // workers. Records without a key are unordered. A failed record is retried in this process, with backoff, until it is done,
 // discarded or dead-lettered. A retry emits the same record again, so callbacks must not modify it.
+//
+// Unless clientOptions say otherwise, the client reads only committed transactions, commits every second, fetches at most 16 MiB
+// and waits at most 500 ms in a request, and logs its warnings through the pipeline.
 //
 // The options are [stream.Name], [MaxInFlight], [MaxBytes] and [StuckAfter]. A topic that is missing at the start ends Run.
 func Source(p *stream.Pipeline, group string, topics []string, clientOptions []kgo.Opt, opts ...stream.Option) stream.Stream[*kgo.Record] {

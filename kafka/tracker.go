@@ -36,8 +36,9 @@ type tracker struct {
 	// notifiesOnSettle says that the pipeline has no record to start, and that only a limit keeps the source from supplying one.
 	notifiesOnSettle bool
 
-	lostCount int64 // of offsets that left the log before they were fetched
-	listedAt  time.Time
+	deliveredCount int64
+	lostCount      int64 // of offsets that left the log before they were fetched
+	listedAt       time.Time
 
 	revokingCount int           // unsettled records of the partitions that are being revoked
 	revoked       chan struct{} // closed when revokingCount reaches zero
