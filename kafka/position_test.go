@@ -144,7 +144,8 @@ func TestRecordsThatExpireAfterTheirFetchAreNotReported(t *testing.T) {
 
 func TestARecreatedTopicIsConsumedFromItsStart(t *testing.T) {
 	for name, config := range map[string]consumerConfig{
-		"AtStart": {}, "AtEnd": startAtEnd, "eager": {clientOptions: []kgo.Opt{kgo.Balancers(kgo.RangeBalancer())}},
+		"AtStart": {}, "AtEnd": startAtEnd, "Kafka 4": {clientOptions: append([]kgo.Opt{kgo.ServerSideBalancer()}, startAtEnd.clientOptions...)},
+		"eager": {clientOptions: []kgo.Opt{kgo.Balancers(kgo.RangeBalancer())}},
 		"regex": {clientOptions: []kgo.Opt{kgo.ConsumeRegex(), kgo.ConsumeExcludeTopics(deadTopic), kgo.MetadataMaxAge(10 * time.Second)}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -31,6 +31,8 @@ type producer struct {
 	client        *kgo.Client
 	windows       *sync.Map
 	getBatchLimit func(topic string) int32
+	defaultTopic  string
+	ignoresTopics bool // every record goes to defaultTopic
 
 	mu           sync.Mutex
 	pendingCount int
@@ -54,6 +56,7 @@ func newProducer(stage *operator.Stage, client *kgo.Client, topic string) (*prod
 	p := &producer{
 		client: client, windows: sendWindows.GetOrCreate(client, func() *sync.Map { return new(sync.Map) }),
 		getBatchLimit: client.OptValue(kgo.ProducerBatchMaxBytesFn).(func(string) int32),
+		defaultTopic:  client.OptValue(kgo.DefaultProduceTopic).(string), ignoresTopics: client.OptValue(kgo.DefaultProduceTopicAlways) == true,
 	}
 	stage.AddHealthCheck(p.checkHealth)
 	if topic != "" {
@@ -77,8 +80,8 @@ func newProducer(stage *operator.Stage, client *kgo.Client, topic string) (*prod
 
 // send returns nil when the brokers have confirmed a copy of value. An error in recordErrors is the record's own.
 func (p *producer) send(ctx context.Context, value kgo.Record) error {
-	if value.Topic == "" || p.client.OptValue(kgo.DefaultProduceTopicAlways) == true {
-		value.Topic = p.client.OptValue(kgo.DefaultProduceTopic).(string)
+	if value.Topic == "" || p.ignoresTopics {
+		value.Topic = p.defaultTopic
 	}
 	window, ok := p.windows.Load(value.Topic)
 	if !ok {

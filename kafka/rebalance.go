@@ -13,7 +13,7 @@ import (
 // ErrRevoked is the cause with which a callback's context ends when its record's partition has moved to another consumer.
 var ErrRevoked = errors.New("kafka: the partition is no longer assigned to this consumer")
 
-// The client calls assign, revoke and abandon one at a time, and never between a poll and the delivery of its records.
+// The client calls assign, revoke and lose one at a time, and never between a poll and the delivery of its records.
 
 func (s *source) assign(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
 	s.tracker.addPartitions(partitions)
@@ -49,11 +49,21 @@ func (s *source) revoke(ctx context.Context, client *kgo.Client, partitions map[
 	if err != nil {
 		s.stage.GetLogger().Warn("offsets were not committed before a rebalance", "error", err.Error())
 	}
-	s.abandon(ctx, client, partitions)
+	s.abandon(client, partitions)
+}
+
+// lose ends an assignment that the group has already ended, so that no commit is possible.
+func (s *source) lose(_ context.Context, client *kgo.Client, partitions map[string][]int32) {
+	for p, uncommitted := range s.tracker.listCommits() {
+		if slices.Contains(partitions[p.id.topic], p.id.number) {
+			s.stage.GetLogger().Warn("a partition was lost before its progress was committed", "partition", p.id.String(), "offset", uncommitted.Offset)
+		}
+	}
+	s.abandon(client, partitions)
 }
 
 // abandon cancels all work on the partitions. Nothing that completes later is committed.
-func (s *source) abandon(_ context.Context, client *kgo.Client, partitions map[string][]int32) {
+func (s *source) abandon(client *kgo.Client, partitions map[string][]int32) {
 	s.assignmentMu.Lock()
 	records := s.tracker.removePartitions(partitions)
 	client.ResumeFetchPartitions(partitions) // a pause would outlast the assignment

@@ -79,9 +79,8 @@ func (s *simulation) run() {
 	}
 	go s.enforceGroupTimeouts()
 	config := consumerConfig{sourceOptions: []stream.Option{kafka.MaxInFlight([]int{20, 200, 10_000}[s.drawInt(3)])}}
-	if s.drawInt(3) == 0 {
-		config.clientOptions = []kgo.Opt{kgo.Balancers(kgo.RangeBalancer())} // revokes every partition in each rebalance
-	}
+	// The protocols are the cooperative one, one that revokes every partition in each rebalance, and that of Kafka 4.
+	config.clientOptions = [][]kgo.Opt{nil, {kgo.Balancers(kgo.RangeBalancer())}, {kgo.ServerSideBalancer()}}[s.drawInt(3)]
 	members := []*consumer{s.startMember(config)}
 	for range 12 {
 		if s.hasSink && s.drawInt(2) == 0 {

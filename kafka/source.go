@@ -164,7 +164,7 @@ func (s *source) newClient(ctx context.Context, clientOptions []kgo.Opt) (*kgo.C
 	}, clientOptions, []kgo.Opt{
 		kgo.WithContext(ctx), kgo.ConsumerGroup(s.group), kgo.ConsumeTopics(s.topics...), kgo.DisableAutoCommit(),
 		kgo.KeepControlRecords(), // a transaction's marker is not emitted, but it moves the position
-		kgo.BlockRebalanceOnPoll(), kgo.OnPartitionsAssigned(s.assign), kgo.OnPartitionsRevoked(s.revoke), kgo.OnPartitionsLost(s.abandon),
+		kgo.BlockRebalanceOnPoll(), kgo.OnPartitionsAssigned(s.assign), kgo.OnPartitionsRevoked(s.revoke), kgo.OnPartitionsLost(s.lose),
 		kgo.OnOffsetsFetched(func(ctx context.Context, caller *kgo.Client, response *kmsg.OffsetFetchResponse) error {
 			if client, fetchedCommits = caller, response; onFetched != nil {
 				return onFetched(ctx, caller, response)
