@@ -76,6 +76,7 @@ var gaugeCounters = map[string]struct {
 	"backlog_visible":   {"sluice.source.backlog.visible", "{message}", "Messages at the broker that wait for a consumer.", 1},
 	"backlog_age_ms":    {"sluice.source.backlog.sample_age", "s", "The time since the backlog was measured.", 1000},
 	"stuck_partitions":  {"sluice.source.stuck_partitions", "{partition}", "Partitions whose commit an unfinished record blocks.", 1},
+	"backlog_delayed":   {"sluice.source.backlog.delayed", "{message}", "Messages at the broker that are not due yet.", 1},
 	"backlog_in_flight": {"sluice.source.backlog.in_flight", "{message}", "Messages at the broker that any consumer has received and not deleted.", 1},
 }
 

@@ -19,11 +19,12 @@ import (
 const (
 	eventKey  = attribute.Key("sluice.event.name")
 	stateKey  = attribute.Key("sluice.pipeline.state")
+	healthKey = attribute.Key("sluice.health.status")
 	reasonKey = attribute.Key("sluice.suspension.reason")
 )
 
 // systemsByPackage holds the names that OpenTelemetry's conventions give to brokers, where they differ from the package's.
-var systemsByPackage = map[string]string{"sqs": "aws.sqs", "postgres": "postgresql"}
+var systemsByPackage = map[string]string{"sqs": "aws.sqs", "sqslambda": "aws.sqs", "postgres": "postgresql"}
 
 // Observe reports p's snapshot whenever metrics are collected, until the registration is unregistered. Call it after
 // the graph is built, and give each observed pipeline a distinct [stream.Name].
@@ -50,17 +51,25 @@ func (t *Telemetry) Observe(p *stream.Pipeline) (metric.Registration, error) {
 	set.addEventCounter()
 	set.addSuspendedGauge()
 	set.addConsumedCounter()
-	status, err := t.meter.Float64ObservableGauge("sluice.pipeline.status", metric.WithUnit("{pipeline}"),
+	status, statusErr := t.meter.Float64ObservableGauge("sluice.pipeline.status", metric.WithUnit("{pipeline}"),
 		metric.WithDescription("1 for the pipeline's current state, and 0 for the other states."))
-	if err := errors.Join(set.err, err); err != nil {
+	health, healthErr := t.meter.Float64ObservableGauge("sluice.pipeline.health", metric.WithUnit("{pipeline}"),
+		metric.WithDescription("1 for the current verdict on the pipeline's health, and 0 for the other verdicts."))
+	ready, readyErr := t.meter.Float64ObservableGauge("sluice.pipeline.ready", metric.WithUnit("{pipeline}"),
+		metric.WithDescription("1 while the readiness probe succeeds, and otherwise 0."))
+	if err := errors.Join(set.err, statusErr, healthErr, readyErr); err != nil {
 		return nil, fmt.Errorf("streamotel: %w", err)
 	}
 	return t.meter.RegisterCallback(func(_ context.Context, observer metric.Observer) error {
 		snapshot := p.Snapshot()
+		pipeline := metric.WithAttributes(buildPipelineAttributes(snapshot.Name)...)
 		for _, state := range []stream.State{stream.Built, stream.Running, stream.Stopping, stream.Stopped} {
-			attributes := append(buildPipelineAttributes(snapshot.Name), stateKey.String(string(state)))
-			observer.ObserveFloat64(status, encodeBool(state == snapshot.State), metric.WithAttributes(attributes...))
+			observer.ObserveFloat64(status, encodeBool(state == snapshot.State), pipeline, metric.WithAttributes(stateKey.String(string(state))))
 		}
+		for _, verdict := range stream.ListHealthStatuses() {
+			observer.ObserveFloat64(health, encodeBool(verdict == snapshot.Health.Status), pipeline, metric.WithAttributes(healthKey.String(string(verdict))))
+		}
+		observer.ObserveFloat64(ready, encodeBool(snapshot.Health.IsReady), pipeline)
 		for _, s := range snapshot.Stages {
 			attributes := metric.WithAttributes(buildStageAttributes(stream.Info{Pipeline: snapshot.Name, Stage: s.Name})...)
 			for _, observeStage := range set.stageObservers {
@@ -68,7 +77,7 @@ func (t *Telemetry) Observe(p *stream.Pipeline) (metric.Registration, error) {
 			}
 		}
 		return nil
-	}, append(set.instruments, status)...)
+	}, append(set.instruments, status, health, ready)...)
 }
 
 // A stageObserver records a stage's value for one instrument.
@@ -138,8 +147,9 @@ func (set *instrumentSet) addSuspendedGauge() {
 func (set *instrumentSet) addConsumedCounter() {
 	consumed, err := messagingconv.NewClientConsumedMessagesObservable(set.meter)
 	set.addInstrument(consumed.Inst(), err, func(observer metric.Observer, s stageSample, attributes metric.ObserveOption) {
-		if count, ok := s.Counters["received"]; ok {
-			system, _, _ := strings.Cut(s.Kind, ".") // as in "kafka.Source"
+		// A broker's source has a kind such as "kafka.Source". It counts what it has received if that can exceed what it has emitted.
+		if system, _, isBroker := strings.Cut(s.Kind, "."); isBroker && len(s.Inputs) == 0 {
+			count := cmp.Or(s.Counters["received"], int64(s.Out))
 			destination := cmp.Or(s.Settings["queue"], s.Settings["topics"])
 			if strings.Contains(destination, ",") {
 				destination = "" // the count is of several
