@@ -2,6 +2,7 @@ package sluice_test
 
 import (
 	"context"
+	"io"
 	"slices"
 	"sync"
 	"testing"
@@ -75,6 +76,9 @@ func listCases[Pad any](b *testing.B) map[string][]benchCase[Pad] {
 					return err
 				}))
 			}},
+			{"FromSeq2", 0, func(r R) {
+				r.addSink(stream.FromSeq2(r.Pipeline, func(yield func(V, error) bool) { r.values(func(v V) bool { return yield(v, nil) }) }))
+			}},
 			{"FromSource", 0, func(r R) { r.addSink(stream.FromSource(r.Pipeline, r)) }},
 			{"ToChan", 0, func(r R) {
 				out := stream.ToChan(r.addSource())
@@ -97,6 +101,24 @@ func listCases[Pad any](b *testing.B) map[string][]benchCase[Pad] {
 				}
 				r.Pipeline = nil
 			}},
+			{"Reduce", 0, func(r R) {
+				count, err := stream.Reduce(b.Context(), r.addSource(), 0, incrementCount[V])
+				requireNoError(b, err)
+				r.completedCount.Add(count)
+				r.Pipeline = nil
+			}},
+			{"ReduceBy", keys, func(r R) {
+				counts, err := stream.ReduceBy(b.Context(), r.addSource(), r.getKey, incrementCount[V])
+				requireNoError(b, err)
+				for _, count := range counts {
+					r.completedCount.Add(count)
+				}
+				r.Pipeline = nil
+			}},
+			{"WriterSink", 0, func(r R) {
+				bytes := stages.Map(r.addSource(), func(context.Context, V) (string, error) { return "x", nil })
+				stages.WriterSink(bytes, func(context.Context) (io.WriteCloser, error) { return countingWriter[Pad]{r}, nil }, 1<<20, time.Second)
+			}},
 			{"Collect", 0, func(r R) {
 				vs, err := stream.Collect(b.Context(), r.addSource())
 				requireNoError(b, err)
@@ -110,6 +132,16 @@ func listCases[Pad any](b *testing.B) map[string][]benchCase[Pad] {
 			{"FlatMap", workers, func(r R) {
 				emitInput := func(_ context.Context, v V, emit func(V) error) error { return emit(v) }
 				stages.AckSink(stages.FlatMap(r.addSource(), emitInput, r.workers), newCountingSink(r))
+			}},
+			{"FilterMap", workers, func(r R) {
+				keepInput := func(_ context.Context, v V) (V, bool, error) { return v, true, nil }
+				stages.AckSink(stages.FilterMap(r.addSource(), keepInput, r.workers), newCountingSink(r))
+			}},
+			{"Expand", workers, func(r R) { // one binary tree
+				expandNode := func(_ context.Context, index int) (v V, children []int, _ error) {
+					return v, []int{2 * index, 2*index + 1}[:min(2, max(0, r.items+1-2*index))], nil
+				}
+				stages.AckSink(stages.Expand(stream.FromSlice(r.Pipeline, []int{1}), expandNode, r.workers), newCountingSink(r))
 			}},
 			{"Filter", 0, func(r R) { r.addSink(stages.Filter(r.addSource(), acceptAll)) }},
 			{"Take", 0, func(r R) { r.addSink(stages.Take(r.addSource(), r.items)) }},
@@ -168,6 +200,17 @@ func listCases[Pad any](b *testing.B) map[string][]benchCase[Pad] {
 		},
 	}
 }
+
+func incrementCount[T any](count int64, _ T) int64 { return count + 1 }
+
+// countingWriter counts each byte as a completed item.
+type countingWriter[Pad any] struct{ iteration *iteration[Pad] }
+
+func (w countingWriter[Pad]) Write(data []byte) (int, error) {
+	return len(data), w.iteration.recordCompleted(len(data))
+}
+
+func (countingWriter[Pad]) Close() error { return nil }
 
 func newCountingSink[Pad any](r *iteration[Pad]) func(context.Context, value[Pad]) error {
 	return func(context.Context, value[Pad]) error { return r.recordCompleted(1) }

@@ -72,7 +72,13 @@ func FromSeq[T any](p *Pipeline, seq iter.Seq[T], opts ...Option) Stream[T] {
 // pipeline stops, ctx ends, and emit takes its value and returns ctx's error. Any other error from fn drains the pipeline,
 // and Run returns it. A failure is handled as for [FromSlice].
 func FromFunc[T any](p *Pipeline, fn func(ctx context.Context, emit func(T) error) error, opts ...Option) Stream[T] {
-	stage, out := addLocalSource(p, "FromFunc", false, opts, func(source *engine.LocalSource, output *engine.Edge[T]) {
+	stage, out := addFuncSource(p, "FromFunc", opts, fn)
+	stage.AddBuildErrors(argument.RequireNonNil("function", fn != nil))
+	return out
+}
+
+func addFuncSource[T any](p *Pipeline, kind string, opts []Option, fn func(context.Context, func(T) error) error) (*engine.Stage, Stream[T]) {
+	stage, out := addLocalSource(p, kind, false, opts, func(source *engine.LocalSource, output *engine.Edge[T]) {
 		stage := output.GetWriter()
 		var err error
 		if source.WaitUntilOpen() {
@@ -90,8 +96,7 @@ func FromFunc[T any](p *Pipeline, fn func(ctx context.Context, emit func(T) erro
 		drainOnSourceError(stage, err)
 	})
 	stage.Source.IsOpaque = true
-	stage.AddBuildErrors(argument.RequireNonNil("function", fn != nil))
-	return out
+	return stage, out
 }
 
 // drainOnSourceError ends the run with a source's error, unless that error only reports the stop.

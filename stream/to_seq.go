@@ -60,7 +60,11 @@ func Collect[T any](ctx context.Context, in Stream[T], opts ...Option) ([]T, err
 // the callbacks have returned. Like [Collect], ToSeq rejects a broker's messages, and cancels callbacks when ctx ends or
 // an item fails.
 func ToSeq[T any](ctx context.Context, in Stream[T], opts ...Option) iter.Seq2[T, error] {
-	stage, reader := addLocalExit(in, "ToSeq", opts)
+	return addIteratorExit(ctx, in, "ToSeq", opts)
+}
+
+func addIteratorExit[T any](ctx context.Context, in Stream[T], kind string, opts []Option) iter.Seq2[T, error] {
+	stage, reader := addLocalExit(in, kind, opts)
 	started, ended := make(chan struct{}), make(chan struct{})
 	// The caller's goroutine reads, so that no value changes goroutines. The stage's own only stands for it.
 	stage.OnStart(func() {
