@@ -100,7 +100,9 @@ func newVariantSection() section {
 	newVariant := func(name string, w workload, timeBudget time.Duration, loopCounts ...int) scenario {
 		comparisons := []comparison{{throughput, bareSDK, noTarget}, {cpuPerItem, bareSDK, noTarget}}
 		if w.BurstSize > 0 {
-			comparisons = []comparison{{deliveryLatency, "", noTarget}, {deliveryLatency, bareSDK, noTarget}}
+			comparisons = []comparison{
+				{deliveryLatency, "", noTarget}, {deliveryLatency, bareSDK, requireAtMost(1.25)}, {requestsPerMessage, bareSDK, requireAtMost(1)},
+			}
 		}
 		return scenario{
 			name: name, workload: w, timeBudget: timeBudget, sides: newConsumerSides(loopCounts...),
