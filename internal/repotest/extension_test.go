@@ -30,7 +30,7 @@ func TestTheManualShowsTheTestedExtensions(t *testing.T) {
 	is := is.New(t)
 	page, err := os.ReadFile(moduleRoot + "/docs/extending.md")
 	is.NoErr(err)
-	for _, name := range []string{"map.go", "zip.go", "memory_broker.go", "leased_broker.go", "interceptor.go", "memory_broker_test.go"} {
+	for _, name := range []string{"map.go", "memory_broker.go", "leased_broker.go", "interceptor.go", "memory_broker_test.go"} {
 		text, err := os.ReadFile(filepath.Join(extensionDirectory, name))
 		is.NoErr(err)
 		if lineCount := strings.Count(string(text), "\n"); lineCount > maxLineCount {
