@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/sluice/sluice/internal/argument"
-	"github.com/sluice/sluice/internal/failure"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/broker"
 	"github.com/sluice/sluice/stream/operator"
@@ -114,7 +113,7 @@ func (d *driver) Receive(ctx context.Context, request *broker.Request) (deliveri
 	d.isRotationEmpty = d.isRotationEmpty && err == nil && len(deliveries) == 0 && request.InFlight == 0
 	request.AwaitsSettlement = d.endsWhenEmpty && len(deliveries) == 0
 	switch {
-	case failure.Classify(err).Fatal:
+	case stream.IsFatal(err):
 		return deliveries, stream.Permanent(err)
 	case d.endsWhenEmpty && d.isRotationEmpty && len(d.rotation.cursor) == 0:
 		return nil, io.EOF

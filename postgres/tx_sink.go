@@ -10,7 +10,6 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/sluice/sluice/internal/argument"
-	"github.com/sluice/sluice/internal/failure"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
 )
@@ -38,7 +37,7 @@ func TxSink[T any](in stream.Stream[T], pool *pgxpool.Pool, getID func(T) string
 				return err
 			}
 			err := x.transact(ctx, [][]byte{[]byte(id)}, func(tx pgx.Tx, _ map[string]bool) error { return fn(ctx, tx, value) })
-			if failure.FindPartial(err) != nil { // it would acknowledge the other members, whose writes were rolled back
+			if stream.PartialErrors(err) != nil { // it would acknowledge the other members, whose writes were rolled back
 				return fmt.Errorf("the callback returned a stream.Partial, but its whole transaction was rolled back: use TxBatchSink: %s", err.Error())
 			}
 			return err
@@ -104,23 +103,25 @@ func (b *txBatch[T]) commit(ctx context.Context, x *inbox, fn func(context.Conte
 			}
 			return fn(ctx, tx, slices.Clip(values))
 		})
-		partial := failure.FindPartial(err)
+		memberErrs, indexErr := operator.GetMemberErrors(err, len(passedIDs))
 		switch {
 		case err == nil:
 			return stream.Partial(errs)
-		case partial == nil && len(errs) == 0:
+		case indexErr != nil:
+			return indexErr
+		case memberErrs == nil && len(errs) == 0:
 			return err
-		case partial == nil:
+		case memberErrs == nil:
+			if !stream.IsDiscard(err) {
+				err = operator.MarkShared(err)
+			}
 			for _, index := range pendingIndexes {
-				errs[index] = failure.Mark(err, failure.Class{Shared: true, Discard: stream.IsDiscard(err)})
+				errs[index] = err
 			}
 			return stream.Partial(errs)
 		}
-		if err := partial.CheckIndexes(len(passedIDs)); err != nil {
-			return err
-		}
-		for index, memberErr := range partial.Errors {
-			b.errsByID[passedIDs[index]] = failure.CopyOuterMarks(memberErr, err)
+		for index, memberErr := range memberErrs {
+			b.errsByID[passedIDs[index]] = memberErr
 		}
 	}
 }

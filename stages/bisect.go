@@ -40,17 +40,18 @@ func Bisect[T any](fn func(context.Context, []T) error) func(context.Context, []
 			}
 			// A panic must not unwind past the halves that are already stored, or they would fail with it.
 			err := failure.CatchPanic(func() error { return fn(ctx, batch[start:end:end]) })
-			class, partial := failure.Classify(err), failure.FindPartial(err)
+			memberErrs, _ := operator.GetMemberErrors(err, end-start) // an invalid index fails the whole range
+			_, isDelayed := stream.GetDelay(err)
 			switch {
 			case err == nil:
-			case partial != nil && partial.CheckIndexes(end-start) == nil:
-				for index, memberErr := range partial.Errors {
-					errs[start+index] = failure.CopyOuterMarks(memberErr, err)
+			case memberErrs != nil:
+				for index, memberErr := range memberErrs {
+					errs[start+index] = memberErr
 				}
 			case end-start <= 1:
 				errs[start] = err
-			case ctx.Err() != nil || class.Fatal || class.Delayed:
-				failRange(start, end, failure.Mark(err, failure.Class{Shared: true}))
+			case ctx.Err() != nil || stream.IsFatal(err) || isDelayed:
+				failRange(start, end, operator.MarkShared(err))
 			default:
 				attempt(start, (start+end)/2)
 				attempt((start+end)/2, end)

@@ -42,6 +42,9 @@ func GetDelay(err error) (delay time.Duration, ok bool) {
 // Fatal marks err as a reason to stop the pipeline. The item fails, and Run returns err.
 func Fatal(err error) error { return failure.Mark(err, failure.Class{Fatal: true}) }
 
+// IsFatal reports whether err, or any error that is joined in it, is marked by [Fatal].
+func IsFatal(err error) bool { return failure.Classify(err).Fatal }
+
 // IsPermanent reports whether err is marked by [Permanent]. Joined errors are permanent only if all of them are.
 func IsPermanent(err error) bool { return failure.Classify(err).Permanent }
 
