@@ -30,7 +30,7 @@ const (
 
 // Under READ COMMITTED, an insert waits for a concurrent transaction with the same id, and then skips the id if that one committed.
 const (
-	beginSQL     = `BEGIN ISOLATION LEVEL READ COMMITTED; SELECT ` + pgsql.KeepaliveSettings
+	beginSQL     = `BEGIN ISOLATION LEVEL READ COMMITTED; ` + pgsql.KeepaliveSQL
 	insertIDsSQL = `
 INSERT INTO sluice_inbox (name, id, expires_at) SELECT $1::bytea, unnest($2::bytea[]), now() + $3::bigint * interval '1 microsecond'
 ON CONFLICT DO NOTHING RETURNING id`

@@ -3,16 +3,27 @@ package pgsql
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
-// KeepaliveSettings is a select list that has the server end the transaction, and release its locks, within a minute after the
-// client's host has vanished. The settings last until the transaction ends, so they are safe behind a transaction pooler.
-const KeepaliveSettings = `set_config('tcp_keepalives_idle', '20', true), set_config('tcp_keepalives_interval', '10', true),
-	set_config('tcp_keepalives_count', '3', true), set_config('tcp_user_timeout', '50s', true)`
+// Settings are made by SET LOCAL. They end with the transaction, which a transaction pooler requires, and unlike set_config they
+// do not make RDS Proxy pin the connection.
+
+// KeepaliveSQL is statements that have the server end the transaction, and release its locks, within a minute after the
+// client's host has vanished.
+const KeepaliveSQL = `SET LOCAL tcp_keepalives_idle = 20; SET LOCAL tcp_keepalives_interval = 10; ` +
+	`SET LOCAL tcp_keepalives_count = 3; SET LOCAL tcp_user_timeout = '50s'`
+
+var beginStatements = strings.Split(`BEGIN ISOLATION LEVEL READ COMMITTED; `+KeepaliveSQL+
+	`; SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL jit = off; SET LOCAL plan_cache_mode = force_generic_plan`+
+	`; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off`+
+	`; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off`, "; ")
 
 // BeginBatch returns a batch that starts a READ COMMITTED transaction for the library's own statements.
 //
@@ -21,13 +32,36 @@ const KeepaliveSettings = `set_config('tcp_keepalives_idle', '20', true), set_co
 // freezes between two round trips.
 func BeginBatch() *pgx.Batch {
 	batch := &pgx.Batch{}
-	batch.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
-	batch.Queue(`SELECT
-		set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('enable_sort', 'off', true),
-		set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
-		set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true),
-		set_config('idle_in_transaction_session_timeout', '10s', true), ` + KeepaliveSettings)
+	for _, statement := range beginStatements {
+		batch.Queue(statement)
+	}
 	return batch
+}
+
+// QueueTransactionTimeout limits the transaction of batch to 30 s, if conn's server has PostgreSQL 17 or later. That also ends it
+// where keepalives cannot, as when a client stops in the middle of a batch behind a proxy.
+func QueueTransactionTimeout(batch *pgx.Batch, conn *pgx.Conn) {
+	var majorVersion int
+	if _, _ = fmt.Sscanf(conn.PgConn().ParameterStatus("server_version"), "%d", &majorVersion); majorVersion >= 17 {
+		batch.Queue(`SET LOCAL transaction_timeout = '30s'`)
+	}
+}
+
+// GetAdvice returns what to change if err comes from a configuration that no retry can overcome, and otherwise "". grants
+// lists the privileges that the caller needs.
+func GetAdvice(err error, grants string) string {
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	if !ok {
+		return ""
+	}
+	switch pgErr.Code {
+	case "42501": // insufficient_privilege
+		return "the role needs " + grants
+	case "42P05", "26000": // duplicate_prepared_statement, invalid_sql_statement_name
+		return "the pooler does not keep prepared statements: add default_query_exec_mode=exec to pgx's connection string, " +
+			"or set max_prepared_statements in PgBouncer"
+	}
+	return ""
 }
 
 // Migrate brings a set of tables to version len(migrations). migrations[i] is the SQL that turns version i into version i+1, and
@@ -35,7 +69,10 @@ func BeginBatch() *pgx.Batch {
 // tables are current, Migrate runs no DDL, so it needs no CREATE privilege.
 func Migrate(ctx context.Context, pool *pgxpool.Pool, versionTable string, migrations ...string) error {
 	return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtextextended($1, 0)), `+KeepaliveSettings, versionTable); err != nil {
+		if _, err := tx.Exec(ctx, KeepaliveSQL); err != nil {
+			return err
+		}
+		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtextextended($1, 0))`, versionTable); err != nil {
 			return err
 		}
 		// A query of the catalog sees what was committed during the wait for the lock; to_regclass may not.
