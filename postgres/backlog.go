@@ -8,7 +8,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/sluice/sluice/internal/pgsql"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
 )
@@ -34,7 +33,7 @@ type backlog struct {
 
 func readBacklog(ctx context.Context, pool *pgxpool.Pool, queue []byte) (*backlog, error) {
 	result := backlog{readAt: time.Now()}
-	batch := pgsql.BeginBatch()
+	batch := &pgx.Batch{}
 	batch.Queue(readBacklogSQL, queue, maxBacklogCount).QueryRow(func(row pgx.Row) error {
 		return row.Scan(&result.dueCount, &result.delayedCount, &result.oldestAgeMilliseconds)
 	})

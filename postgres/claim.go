@@ -9,7 +9,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/sluice/sluice/internal/pgsql"
 	"github.com/sluice/sluice/stream/broker"
 )
 
@@ -50,7 +49,7 @@ const messageColumns = `id, enqueued_at, due_at, failure_count, attributes, body
 // claimUnordered leases rows without a key, in one round trip.
 func (d *driver) claimUnordered(ctx context.Context, limits *claimLimits) ([]*delivery, error) {
 	var deliveries []*delivery
-	batch := pgsql.BeginBatch()
+	batch := &pgx.Batch{}
 	batch.Queue(claimUnorderedSQL, d.queue, min(limits.MaxCount, limits.MaxHeads), limits.MaxBytes, limits.token, limits.LeaseDuration.Microseconds()).
 		Query(func(rows pgx.Rows) (err error) {
 			deliveries, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (*delivery, error) { return scanDelivery(row, limits.token) })

@@ -4,8 +4,6 @@ import (
 	"context"
 
 	"github.com/jackc/pgx/v5"
-
-	"github.com/sluice/sluice/internal/pgsql"
 )
 
 // maxSkippedKeys bounds the duration of one walk where many keys are leased or wait for their heads.
@@ -110,11 +108,11 @@ func (d *driver) claimRuns(ctx context.Context, limits *claimLimits) ([]*deliver
 
 	var leased leasedKeys
 	keyCount := d.rotation.chooseKeyCount(limits)
-	batch := pgsql.BeginBatch()
+	batch := beginBatch(conn)
 	batch.Queue(leaseKeysSQL, d.queue, append([]byte{}, d.rotation.cursor...), keyCount, keyCount+maxSkippedKeys,
 		limits.token, limits.LeaseDuration.Microseconds()).Query(leased.scanRows)
 	if err := conn.SendBatch(ctx, batch).Close(); err != nil {
-		return nil, explainMissingTable(err)
+		return nil, explainError(err)
 	}
 
 	var deliveries []*delivery

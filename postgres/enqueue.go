@@ -39,7 +39,7 @@ func Enqueue(ctx context.Context, tx Executor, queue string, messages ...Message
 		return nil
 	}
 	if _, err := tx.Exec(ctx, enqueueSQL, arguments...); err != nil {
-		return fmt.Errorf("postgres: Enqueue to %q: %w", queue, explainMissingTable(err))
+		return fmt.Errorf("postgres: Enqueue to %q: %w", queue, explainError(err))
 	}
 	return nil
 }

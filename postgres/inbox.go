@@ -122,7 +122,7 @@ func (x *inbox) transact(ctx context.Context, ids [][]byte, apply func(tx pgx.Tx
 	)
 	rows, _ := tx.Query(ctx, insertIDsSQL, x.name, ids, x.retention.Microseconds()) // ForEachRow returns the error
 	if _, err := pgx.ForEachRow(rows, []any{&id}, func() error { newIDs[string(id)] = true; return nil }); err != nil {
-		return fmt.Errorf("inserting the ids: %w", explainMissingTable(err))
+		return fmt.Errorf("inserting the ids: %w", explainError(err))
 	}
 	duplicateCount := len(ids) - len(newIDs)
 	if len(newIDs) > 0 {
@@ -151,7 +151,7 @@ func (callbackTx) Rollback(context.Context) error { return errTxOwned }
 // sink that was renamed or removed go too.
 func (x *inbox) deleteExpiredIDs(ctx context.Context) time.Duration {
 	var deletedCount int64
-	batch := pgsql.BeginBatch()
+	batch := &pgx.Batch{}
 	batch.Queue(deleteExpiredIDsSQL, cleanupBatchSize).Exec(func(tag pgconn.CommandTag) error {
 		deletedCount = tag.RowsAffected()
 		return nil

@@ -2,11 +2,8 @@ package postgres
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/sluice/sluice/internal/argument"
@@ -61,7 +58,7 @@ func CreateTables(ctx context.Context, pool *pgxpool.Pool) error {
 		err = pgsql.Migrate(ctx, pool, "sluice_schema", SchemaSQL)
 	}
 	if err != nil {
-		return fmt.Errorf("postgres: creating the tables: %w", err)
+		return fmt.Errorf("postgres: creating the tables: %w", addAdvice(err, "CREATE on the schema, or tables that were created from postgres.SchemaSQL"))
 	}
 	return nil
 }
@@ -70,25 +67,10 @@ func CreateTables(ctx context.Context, pool *pgxpool.Pool) error {
 func checkSchema(ctx context.Context, pool *pgxpool.Pool) error {
 	var version int
 	if err := pool.QueryRow(ctx, `SELECT version FROM sluice_schema`).Scan(&version); err != nil {
-		return explainMissingTable(err)
+		return explainError(err)
 	}
 	if version != SchemaVersion {
 		return stream.Fatal(&pgsql.VersionError{Actual: version, Required: SchemaVersion})
 	}
 	return nil
-}
-
-// explainMissingTable makes err fatal if it says that a table does not exist. err must come from one of the package's own statements.
-func explainMissingTable(err error) error {
-	const undefinedTable = "42P01"
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Code == undefinedTable {
-		return stream.Fatal(fmt.Errorf("%w: call postgres.CreateTables first, with the same search_path", err))
-	}
-	return err
-}
-
-// commitBatch sends a batch from pgsql.BeginBatch, with a COMMIT, in one round trip.
-func commitBatch(ctx context.Context, pool *pgxpool.Pool, batch *pgx.Batch) error {
-	batch.Queue("COMMIT")
-	return explainMissingTable(pool.SendBatch(ctx, batch).Close())
 }

@@ -2,6 +2,7 @@ package postgres_test
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -67,4 +68,21 @@ func TestNewerSchemaIsRejected(t *testing.T) {
 func TestNilPoolIsRejected(t *testing.T) {
 	is.New(t).True(postgres.CreateTables(t.Context(), nil) != nil)
 	requireRunError(t, nil, "pool is nil")
+}
+
+func TestStatedPrivilegesSufficeAndAMissingOneIsNamed(t *testing.T) {
+	t.Parallel()
+	is, pool := is.New(t), openDatabase(t)
+	schema := pool.Config().ConnConfig.RuntimeParams["search_path"] // also the role's name
+	execute(t, pool, fmt.Sprintf(`CREATE ROLE %[1]s; GRANT USAGE ON SCHEMA %[1]s TO %[1]s`, schema))
+	t.Cleanup(func() {
+		_, err := pool.Exec(context.Background(), fmt.Sprintf(`DROP OWNED BY %[1]s; DROP ROLE %[1]s`, schema))
+		is.NoErr(err)
+	})
+	restricted := reopenPool(t, pool, func(config *pgxpool.Config) { config.ConnConfig.RuntimeParams["role"] = schema })
+	is.True(strings.Contains(fmt.Sprint(postgres.Enqueue(t.Context(), restricted, "jobs", postgres.Message{})), "the role needs SELECT"))
+
+	execute(t, pool, fmt.Sprintf(`GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA %[1]s TO %[1]s`, schema))
+	is.NoErr(postgres.CreateTables(t.Context(), restricted))
+	checkAnyBytes(t, restricted)
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/sluice/sluice/internal/pgsql"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/broker"
 )
@@ -175,7 +174,7 @@ func (d *driver) commitChanges(ctx context.Context, entries []entry, isSettlemen
 	for _, e := range pending {
 		e.Receipt.isOwned = false
 	}
-	batch := pgsql.BeginBatch()
+	batch := &pgx.Batch{}
 	changed := queueChanges(batch, pending)
 	if isSettlement {
 		d.queueDeleteLeases(batch, listFinishedRuns(changed))

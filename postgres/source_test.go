@@ -106,6 +106,25 @@ func TestFailingHeadIsDeadLetteredAndItsSuccessorsSpendNoAttempts(t *testing.T) 
 	is.Equal(listBodies(consumeAll(t, pool, "dead")), []string{"a/poison"})
 }
 
+func TestSnoozeMovesTheDueTimeAndSpendsNoAttempt(t *testing.T) {
+	t.Parallel()
+	is, pool := is.New(t), openDatabase(t)
+	enqueueBodies(t, pool, "/1", "a/1", "a/2")
+	p := newPipeline()
+	stages.AckSink(postgres.Source(p, pool, "jobs"), func(context.Context, postgres.Message) error { return stream.Snooze(10 * 24 * time.Hour) })
+	stop := startPipeline(t, p)
+	waitUntil(t, func() bool {
+		return countRows(t, pool, `sluice_messages WHERE least(due_at, available_at) > now() + interval '9 days'`) == 2
+	})
+	stop()
+	is.Equal(len(consumeAll(t, pool, "jobs")), 0)
+
+	execute(t, pool, `UPDATE sluice_messages SET available_at = now()`)
+	messages := consumeAll(t, pool, "jobs")
+	is.Equal(len(messages), 3)
+	is.True(!slices.ContainsFunc(messages, func(m postgres.Message) bool { return m.Attempt != 1 }))
+}
+
 func TestSourceReportsItsBacklogAndAge(t *testing.T) {
 	t.Parallel()
 	is, pool := is.New(t), openDatabase(t)

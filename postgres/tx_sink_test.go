@@ -209,3 +209,37 @@ func TestPartialInARunCommitsOnlyTheMembersBeforeIt(t *testing.T) {
 	is.True(p.Run(t.Context()) != nil)
 	is.Equal(listEffects(t, pool), "a b")
 }
+
+func TestQueueIntoBatchSinkAppliesEachMessageOnceAcrossAnOutage(t *testing.T) {
+	t.Parallel()
+	is, pool, network := is.New(t), openDatabase(t), &faultyNetwork{}
+	var bodies []string
+	for i := range 200 {
+		bodies = append(bodies, fmt.Sprintf("%d/%d", i%20, i), fmt.Sprint("/", i))
+	}
+	enqueueBodies(t, pool, append(bodies, "bad/1")...)
+	var (
+		faultyPool = reopenPool(t, pool, network.configurePool)
+		callCount  atomic.Int64
+	)
+	p := newPipeline(stream.Intercept(stages.DeadLetter(3, func(ctx context.Context, m postgres.Message, _ string, _ error) error {
+		return postgres.Enqueue(ctx, pool, "dead", m)
+	})))
+	ids := stages.Map(postgres.Source(p, faultyPool, "jobs", postgres.LeaseDuration(testLeaseDuration), fastRetries),
+		func(_ context.Context, m postgres.Message) (string, error) { return string(m.Body), nil })
+	postgres.TxBatchSink(stages.Batch(ids, 10, time.Millisecond), faultyPool, getID, func(ctx context.Context, tx pgx.Tx, ids []string) error {
+		if callCount.Add(1) == 10 {
+			network.setDown(true)
+			time.AfterFunc(500*time.Millisecond, func() { network.setDown(false) })
+		}
+		err := insertAndFailByID(ctx, tx, ids)
+		if stream.PartialErrors(err) != nil {
+			return stream.Permanent(err)
+		}
+		return err
+	}, stream.Name("effects"), stream.Workers(2))
+	startPipeline(t, p)
+	waitUntil(t, func() bool { return countRows(t, pool, `sluice_messages WHERE queue = 'jobs'`) == 0 })
+	is.Equal(listBodies(consumeAll(t, pool, "dead"))[0], "bad/1")
+	is.Equal(slices.Sorted(slices.Values(queryColumn[string](t, pool, `SELECT id FROM effects`))), slices.Sorted(slices.Values(bodies)))
+}
