@@ -18,6 +18,7 @@ import (
 	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stream"
+	"github.com/sluice/sluice/stream/broker"
 )
 
 // fileStore keeps the content of each writer that was synced, and then closed before its context had ended.
@@ -144,6 +145,27 @@ func TestWriterSinkRewritesMessagesAfterAFailureAndEndsALocalRun(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestWriterSinkSpendsNoAttemptWhileEveryCloseFails(t *testing.T) {
+	flowtest.RunTest(t, func(t *testing.T, h *flowtest.Harness) {
+		is := is.New(t)
+		store := &fileStore{injectFault: func(step string) error {
+			if step == "close" && h.Elapsed() < 10*time.Minute {
+				return flowtest.ErrInjected
+			}
+			return nil
+		}}
+		messages, values := h.AddLeaseBroker(200, broker.Config{CanHold: true})
+		messages.Redeliver, messages.MaxAttempts, messages.Unbounded = true, 2, true
+		stages.WriterSink(formatNumbers(values), store.openFile, 100, time.Second)
+		h.Start()
+		flowtest.AdvanceTime(20 * time.Minute)
+		is.NoErr(h.Stop())
+		is.Equal(messages.GetOutcomeCodes(), strings.Repeat("d", 200))
+		is.Equal(len(strings.Fields(strings.Join(store.files.All(), ""))), 200)
+		is.Equal(store.openCount.Load(), int64(0))
+	})
 }
 
 func TestWriterSinkAcknowledgesOnlyStoredItemsUnderRandomFailuresAndStops(t *testing.T) {

@@ -238,6 +238,30 @@ func TestDeadLetterMovesAMessageAndItsGroupContinues(t *testing.T) {
 	})
 }
 
+func TestSuccessorOfADeadLetteredMessageGetsItsOwnAttempts(t *testing.T) {
+	runInBubble(t, func(is *is.I) {
+		server := sqstest.New()
+		deadLetters := server.CreateQueue("dead.fifo", sqstest.QueueConfig{})
+		event := newEvent(fifoARN, "a1", "a2")
+		for _, record := range event.Records {
+			record.Attributes["ApproximateReceiveCount"] = "3"
+		}
+		successorCallCount := 0
+		ids, err := invokeHandler(time.Minute, event, buildSink(func(_ context.Context, m sqs.Message) error {
+			if m.Body == "a2" {
+				if successorCallCount++; successorCallCount > 1 {
+					return nil
+				}
+			}
+			return errHandler
+		}), sqslambda.Pipeline(stream.Intercept(sqs.DeadLetter(server.Client(), deadLetters.URL(), 3))))
+		is.NoErr(err)
+		is.Equal(ids, nil)
+		is.Equal(len(deadLetters.Messages()), 1)
+		is.Equal(deadLetters.Messages()[0].Body, "a1")
+	})
+}
+
 func TestDeadLetterLeavesAMessageOfTheDeadLetterQueueThere(t *testing.T) {
 	runInBubble(t, func(is *is.I) {
 		server := sqstest.New()

@@ -80,6 +80,11 @@ func TestPrometheusShowsAnOutageUnderTheDocumentedNames(t *testing.T) {
 	}
 	is.Equal(getSample("sluice_pipeline_status", "running"), 1.0)
 	is.Equal(getSample("sluice_pipeline_status", "stopped"), 0.0)
+	is.Equal(getSample("sluice_pipeline_health", "failing"), 1.0)
+	is.Equal(getSample("sluice_pipeline_health", "healthy"), 0.0)
+	is.Equal(getSample("sluice_pipeline_ready", "billing"), 0.0)
+	is.True(getSample("sluice_stage_suspended", "outage") > 0)
+	is.Equal(getSample("sluice_stage_stalled_seconds", "save"), 0.0)
 	is.Equal(getSample("sluice_stage_trouble_ratio", "save"), 1.0)
 	is.True(getSample("sluice_stage_last_error_age_seconds", "save") < 60)
 	is.Equal(getSample("sluice_stage_dead_lettered_total", "save"), 0.0)
@@ -89,13 +94,13 @@ func TestPrometheusShowsAnOutageUnderTheDocumentedNames(t *testing.T) {
 	is.True(getSample("sluice_source_oldest_age_seconds", "orders") >= 100)
 	is.True(!strings.Contains(exposition, "secret"))
 
-	manual, err := os.ReadFile("../../docs/observing.md")
+	manual, err := os.ReadFile("../../docs/telemetry.md")
 	is.NoErr(err)
 	documentedNames := regexp.MustCompile(`\bsluice_\w+`).FindAllString(string(manual), -1)
 	is.True(len(documentedNames) > 0)
 	for _, name := range documentedNames {
 		if !regexp.MustCompile(`\b` + name + `[{=]`).MatchString(exposition) {
-			t.Errorf("docs/observing.md names %s, which is not exported", name)
+			t.Errorf("docs/telemetry.md names %s, which is not exported", name)
 		}
 	}
 }

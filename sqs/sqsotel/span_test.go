@@ -131,6 +131,23 @@ func TestFailuresAreRecordedWithoutTheBody(t *testing.T) {
 	})
 }
 
+func TestSnoozeIsNotRecordedAsAnError(t *testing.T) {
+	runInEnv(t, func(env *testEnv) {
+		env.inputQueue.Send("a")
+		p, dueAt := env.newPipeline(), time.Now().Add(5*time.Second)
+		stages.AckSink(sqs.Source(p, env.server.Client(), "in"), func(context.Context, sqs.Message) error {
+			if delay := time.Until(dueAt); delay > 0 {
+				return stream.Snooze(delay)
+			}
+			return nil
+		})
+		env.runUntilEmpty(env.t.Context(), p, env.inputQueue)
+		spans := env.findSpans("process in")
+		env.Equal(len(spans), 2)
+		env.Equal(spans[0].Status.Code, codes.Unset)
+	})
+}
+
 func TestLocalItemGetsAnInternalChildSpan(t *testing.T) {
 	runInEnv(t, func(env *testEnv) {
 		p := env.newPipeline()

@@ -77,6 +77,9 @@ var gaugeCounters = map[string]struct {
 	"backlog_age_ms":    {"sluice.source.backlog.sample_age", "s", "The time since the backlog was measured.", 1000},
 	"stuck_partitions":  {"sluice.source.stuck_partitions", "{partition}", "Partitions whose commit an unfinished record blocks.", 1},
 	"backlog_delayed":   {"sluice.source.backlog.delayed", "{message}", "Messages at the broker that are not due yet.", 1},
+	"queues":            {"sluice.source.queues", "{queue}", "Queues that the source reads.", 1},
+	"failing_queues":    {"sluice.source.queues.failing", "{queue}", "Queues whose requests fail.", 1},
+	"skipped_queues":    {"sluice.source.queues.skipped", "{queue}", "Queues that match the prefix and are not read.", 1},
 	"backlog_in_flight": {"sluice.source.backlog.in_flight", "{message}", "Messages at the broker that any consumer has received and not deleted.", 1},
 }
 

@@ -50,8 +50,10 @@ import (
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/broker"
 	"github.com/sluice/sluice/stream/broker/brokertest"
+	"github.com/sluice/sluice/stream/cloudevents"
 	"github.com/sluice/sluice/stream/inspect"
 	"github.com/sluice/sluice/stream/operator"
+	"github.com/sluice/sluice/stream/streamotel"
 	"github.com/sluice/sluice/stream/streamprom"
 	"github.com/sluice/sluice/stream/streamtest"
 )
