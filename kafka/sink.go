@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/sluice/sluice/internal/builtin"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/broker"
 	"github.com/sluice/sluice/stream/operator"
@@ -105,7 +106,7 @@ func addKeyOrder(in stream.Stream[*kgo.Record], opts []stream.Option) (stream.St
 	stage, input := operator.NewStage(in, operator.Spec{Kind: "kafka.SinkOrder", Options: opts, IsAuxiliary: true})
 	output := operator.AddOutput[*kgo.Record](stage)
 	var serial uint64
-	operator.Keyed[orderKey, *kgo.Record]{
+	builtin.Keyed[orderKey, *kgo.Record]{
 		Key: func(value *kgo.Record) orderKey {
 			if value != nil && value.Key != nil {
 				return orderKey{key: string(value.Key)}
@@ -114,7 +115,7 @@ func addKeyOrder(in stream.Stream[*kgo.Record], opts []stream.Option) (stream.St
 			return orderKey{serial: serial}
 		},
 		PermitsPerKey: 1, RequiresOrder: true,
-		OnAcquire: func(permit *operator.Permit[orderKey, *kgo.Record]) { output.Emit(permit.Bind()) },
+		OnAcquire: func(permit *builtin.Permit[orderKey, *kgo.Record]) { output.Emit(permit.Bind()) },
 	}.Run(stage, input)
 	return output.GetStream(), stage.TakeUnreadOptions()
 }

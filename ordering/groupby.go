@@ -6,6 +6,7 @@ package ordering
 
 import (
 	"github.com/sluice/sluice/internal/argument"
+	"github.com/sluice/sluice/internal/builtin"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
 )
@@ -19,9 +20,9 @@ import (
 func GroupBy[T any, K comparable](in stream.Stream[T], key func(T) K, opts ...stream.Option) stream.Stream[T] {
 	stage, input := operator.NewStage(in, operator.Spec{Kind: "GroupBy", Options: opts})
 	output := addGroupedOutput[T](stage)
-	operator.Keyed[K, T]{
+	builtin.Keyed[K, T]{
 		Key: key, PermitsPerKey: 1, RequiresOrder: true,
-		OnAcquire: func(permit *operator.Permit[K, T]) { output.Emit(permit.Bind()) },
+		OnAcquire: func(permit *builtin.Permit[K, T]) { output.Emit(permit.Bind()) },
 	}.Run(stage, input)
 	return output.GetStream()
 }
@@ -37,9 +38,9 @@ func GroupRuns[T any, K comparable](in stream.Stream[T], key func(T) K, size int
 	stage.Describe("size", size)
 	output := addGroupedOutput[[]T](stage)
 	output.Properties.CardinalityChanged = true
-	operator.Keyed[K, T]{
+	builtin.Keyed[K, T]{
 		Key: key, PermitsPerKey: 1, RequiresOrder: true, ReadsBeforeDispatch: true,
-		OnAcquire: func(head *operator.Permit[K, T]) {
+		OnAcquire: func(head *builtin.Permit[K, T]) {
 			run := new(operator.Batch[T])
 			run.Add(head.Bind())
 			for head.HasNext() && len(run.Values) < size {
@@ -61,4 +62,4 @@ func addGroupedOutput[T any](stage *operator.Stage) *operator.Output[T] {
 
 // AnyOrder accepts a grouping stage after a parallel stage that has already lost the source's order, which Run otherwise rejects. A key
 // still has only one unfinished item at a time.
-func AnyOrder() stream.Option { return operator.AnyOrder.NewOption(true) }
+func AnyOrder() stream.Option { return builtin.AnyOrder.NewOption(true) }

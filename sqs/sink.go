@@ -6,6 +6,7 @@ import (
 
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 
+	"github.com/sluice/sluice/internal/builtin"
 	"github.com/sluice/sluice/sqs/internal/sqsapi"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
@@ -82,9 +83,9 @@ func Sink(in stream.Stream[Outgoing], client *awssqs.Client, queue string, opts 
 func addGroupOrder(in stream.Stream[Outgoing], opts []stream.Option) (stream.Stream[Outgoing], []stream.Option) {
 	stage, input := operator.NewStage(in, operator.Spec{Kind: "sqs.SinkOrder", Options: opts, IsAuxiliary: true})
 	output := operator.AddOutput[Outgoing](stage)
-	operator.Keyed[string, Outgoing]{
+	builtin.Keyed[string, Outgoing]{
 		Key: func(message Outgoing) string { return message.GroupID }, PermitsPerKey: 1, RequiresOrder: true,
-		OnAcquire: func(permit *operator.Permit[string, Outgoing]) { output.Emit(permit.Bind()) },
+		OnAcquire: func(permit *builtin.Permit[string, Outgoing]) { output.Emit(permit.Bind()) },
 	}.Run(stage, input)
 	return output.GetStream(), stage.TakeUnreadOptions()
 }

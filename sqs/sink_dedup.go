@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/sluice/sluice/internal/builtin"
 	"github.com/sluice/sluice/stream/broker"
 	"github.com/sluice/sluice/stream/operator"
 )
@@ -47,7 +48,7 @@ func identifyInput(ctx context.Context) (identity inputIdentity) {
 			identity.first = message
 		}
 	}
-	if call := operator.GetCall(ctx); call.IsOnlyFromBrokers() && len(parts) == 2*call.CountMessages() {
+	if call := operator.GetCall(ctx); builtin.IsOnlyFromBrokers(call) && len(parts) == 2*call.CountMessages() {
 		identity.digest = computeDigest(parts...)
 	}
 	return identity
@@ -60,8 +61,8 @@ func identifyInput(ctx context.Context) (identity inputIdentity) {
 func (s *sink) deriveID(item *operator.Item[Outgoing]) string {
 	ctx, free := operator.NewContext(s.stage, item.Handle)
 	defer free()
-	identity := operator.Memoize(ctx, inputIdentityKey{}, func() inputIdentity { return identifyInput(ctx) })
-	if origin := operator.GetOrigin(item.Handle); strings.HasPrefix(origin.Address, outboxAddressPrefix) && operator.GetCall(ctx).IsOnlyFromBrokers() {
+	identity := builtin.Memoize(ctx, inputIdentityKey{}, func() inputIdentity { return identifyInput(ctx) })
+	if origin := operator.GetOrigin(item.Handle); strings.HasPrefix(origin.Address, outboxAddressPrefix) && builtin.IsOnlyFromBrokers(operator.GetCall(ctx)) {
 		identity.digest = computeDigest(origin.Address, origin.MessageID)
 	}
 	if identity.digest == "" || !s.properties.CardinalityChanged {
@@ -75,7 +76,7 @@ func (s *sink) deriveID(item *operator.Item[Outgoing]) string {
 	}
 	id := computeDigest(parts...)
 	if identity.first == nil {
-		count := operator.Memoize(ctx, outputKey(id), func() *atomic.Int64 { return new(atomic.Int64) })
+		count := builtin.Memoize(ctx, outputKey(id), func() *atomic.Int64 { return new(atomic.Int64) })
 		return id + "-" + strconv.FormatInt(count.Add(1), 10)
 	}
 	occurrence := identity.first.Acknowledger.(occurrenceCounter).Occurrence(strconv.Itoa(identity.first.CountLocalRetries()) + id)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/argument"
+	"github.com/sluice/sluice/internal/builtin"
 	"github.com/sluice/sluice/internal/timer"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
@@ -176,7 +177,7 @@ func (b *batcher[K, T]) getDueTime() (dueAt time.Time) {
 // source, which makes them shorter still. But once any batch is emitted, all that are due follow, so that a busy key starves no other.
 func (b *batcher[K, T]) flushDue() (next time.Time) {
 	for next = b.getDueTime(); !next.IsZero() && time.Until(next) <= 0; next = b.getDueTime() {
-		if !b.hasFlushed && !b.isAligned && !b.stage.IsDraining() && !b.output.HasIdleReader() {
+		if !b.hasFlushed && !b.isAligned && !b.stage.IsDraining() && !builtin.HasIdleReader(b.output) {
 			return time.Time{}
 		}
 		b.flush(b.oldest)
@@ -187,7 +188,7 @@ func (b *batcher[K, T]) flushDue() (next time.Time) {
 
 // flushBlocking flushes the batches that wait for items which cannot come until those batches have been emitted.
 func (b *batcher[K, T]) flushBlocking() (hasFlushed bool) {
-	if !b.properties.BlocksSuccessors || b.oldest == nil || !b.stage.IsUpstreamIdle() || !b.output.HasIdleReader() {
+	if !b.properties.BlocksSuccessors || b.oldest == nil || !b.stage.IsUpstreamIdle() || !builtin.HasIdleReader(b.output) {
 		return false
 	}
 	flushesAll := b.wait == 0 && b.properties.FromBroker

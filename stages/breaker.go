@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/argument"
+	"github.com/sluice/sluice/internal/builtin"
 	"github.com/sluice/sluice/internal/failure"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
@@ -29,7 +30,7 @@ func Breaker(failures int, cooldown time.Duration) stream.Interceptor {
 			return nil, err
 		}
 		s := &stageBreaker{breaker: b, stage: stage}
-		stage.LowerOutageThreshold(failures)
+		builtin.LowerOutageThreshold(stage, failures)
 		stage.AddHealthCheck(s.checkHealth)
 		return s.intercept, nil
 	}})
@@ -65,7 +66,7 @@ func (b *stageBreaker) intercept(ctx context.Context, _ stream.Info, next func(c
 	if err != nil {
 		return err
 	}
-	earlierSuccessCount := operator.GetCall(ctx).CountSucceeded(nil)
+	earlierSuccessCount := builtin.CountSucceeded(operator.GetCall(ctx), nil)
 	err = errors.ErrUnsupported // stands if next ends in runtime.Goexit
 	defer func() { b.recordResult(ctx, isProbe, earlierSuccessCount, err) }()
 	err = next(ctx)
@@ -91,7 +92,7 @@ func (b *stageBreaker) waitForTurn(ctx context.Context) (isProbe bool, err error
 		}
 		b.mu.Unlock()
 		if !hasPaused {
-			defer b.stage.PauseSources("a later stage's circuit breaker is open")()
+			defer builtin.PauseSources(b.stage, "a later stage's circuit breaker is open")()
 		}
 		if err := operator.Await(ctx, probeEnded, time.After(delay)); err != nil {
 			return false, err
@@ -104,7 +105,7 @@ func (b *stageBreaker) waitForTurn(ctx context.Context) (isProbe bool, err error
 func (b *stageBreaker) recordResult(ctx context.Context, isProbe bool, earlierSuccessCount int, err error) {
 	class, successCount := failure.Classify(err), 0
 	if err != nil {
-		successCount = operator.GetCall(ctx).CountSucceeded(err)
+		successCount = builtin.CountSucceeded(operator.GetCall(ctx), err)
 	}
 	isSuccess := err == nil || successCount > earlierSuccessCount
 	isNeutral := !isSuccess && (class.Permanent || class.Discard || operator.GetCall(ctx).IsInterrupted(err))

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/argument"
+	"github.com/sluice/sluice/internal/builtin"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
 )
@@ -26,7 +27,7 @@ func LimitBy[T any, K comparable](in stream.Stream[T], key func(T) K, n int, opt
 	if n == 1 {
 		output.Properties.KeyExclusive, output.Properties.InOrder = true, false
 	}
-	operator.Keyed[K, T]{Key: key, PermitsPerKey: n, OnAcquire: func(permit *operator.Permit[K, T]) { output.Emit(permit.Bind()) }}.Run(stage, input)
+	builtin.Keyed[K, T]{Key: key, PermitsPerKey: n, OnAcquire: func(permit *builtin.Permit[K, T]) { output.Emit(permit.Bind()) }}.Run(stage, input)
 	return output.GetStream()
 }
 
@@ -45,9 +46,9 @@ func ThrottleBy[T any, K comparable](in stream.Stream[T], key func(T) K, n int, 
 	interval := per / time.Duration(max(n, 1))
 	lastRefills := map[K]time.Time{}
 	var usedTokens tokenHeap[K, T]
-	operator.Keyed[K, T]{
+	builtin.Keyed[K, T]{
 		Key: key, PermitsPerKey: config.getBurst(), MaxKeys: maxThrottledKeys,
-		OnAcquire: func(permit *operator.Permit[K, T]) {
+		OnAcquire: func(permit *builtin.Permit[K, T]) {
 			output.Emit(permit.Item)
 			permit.Item = operator.Item[T]{} // the permit outlives the item
 			start := time.Now()
@@ -76,7 +77,7 @@ func ThrottleBy[T any, K comparable](in stream.Stream[T], key func(T) K, n int, 
 }
 
 type token[K comparable, T any] struct {
-	permit   *operator.Permit[K, T]
+	permit   *builtin.Permit[K, T]
 	refillAt time.Time
 }
 

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/argument"
+	"github.com/sluice/sluice/internal/builtin"
 	"github.com/sluice/sluice/internal/deque"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
@@ -23,9 +24,9 @@ func Dedup[T any, K comparable](in stream.Stream[T], key func(T) K, size int, ag
 	output.Properties.BlocksSuccessors = true
 
 	doneKeys := &ttlSet[K]{capacity: size, ttl: age, keys: map[K]struct{}{}}
-	operator.Keyed[K, T]{
+	builtin.Keyed[K, T]{
 		Key: key, PermitsPerKey: 1,
-		OnAcquire: func(permit *operator.Permit[K, T]) {
+		OnAcquire: func(permit *builtin.Permit[K, T]) {
 			if !doneKeys.contains(permit.GetKey()) {
 				output.Emit(permit.Bind())
 				return

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/argument"
+	"github.com/sluice/sluice/internal/builtin"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
 )
@@ -63,7 +64,7 @@ type merger[T any] struct {
 
 	ready     []int // the indexes of the inputs that may have an item, in ascending order
 	openCount int
-	woken     operator.ReadySet
+	woken     builtin.ReadySet
 }
 
 func newMerger[T any](ins []stream.Stream[T], spec operator.Spec) *merger[T] {
@@ -77,9 +78,9 @@ func newMerger[T any](ins []stream.Stream[T], spec operator.Spec) *merger[T] {
 	}
 	m.output = operator.AddOutput[T](stage)
 	for i, input := range m.inputs {
-		input.AddTo(&m.woken, i)
+		builtin.AddTo(input, &m.woken, i)
 		if spec.PrioritizesInputs {
-			input.SetCapacity(prioritizedInputCapacity)
+			builtin.SetCapacity(input, prioritizedInputCapacity)
 		}
 	}
 	if spec.PrioritizesInputs {

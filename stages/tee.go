@@ -1,6 +1,7 @@
 package stages
 
 import (
+	"github.com/sluice/sluice/internal/builtin"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
 )
@@ -17,7 +18,7 @@ func Tee[T any](in stream.Stream[T], opts ...stream.Option) (a, b stream.Stream[
 	*second.Properties = *first.Properties
 	stage.Run(func() {
 		for item := input.Next(); item != nil; item = input.Next() {
-			operator.Duplicate(*item, first, second)
+			builtin.Duplicate(*item, first, second)
 		}
 	})
 	return first.GetStream(), second.GetStream()

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/argument"
+	"github.com/sluice/sluice/internal/builtin"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
 )
@@ -66,7 +67,7 @@ func Burst(n int) stream.Option { return burstSetting.NewOption(n) }
 
 // SetRate changes the rate of the [Throttle] that returned s. Any goroutine may call it while the pipeline runs.
 func SetRate[T any](s stream.Stream[T], n int, per time.Duration) error {
-	t, ok := operator.GetController[*throttle](s)
+	t, ok := builtin.GetController[*throttle](s)
 	if !ok {
 		return errors.New("SetRate: the stream does not come from a Throttle: pass the stream that Throttle returned")
 	}

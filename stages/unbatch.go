@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/builtin"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
 )
@@ -53,7 +54,7 @@ func (u *unbatcher[T]) run() {
 }
 
 func (u *unbatcher[T]) emitElements(item operator.Item[[]T]) {
-	elements, isRun := operator.Unbatch(item)
+	elements, isRun := builtin.Unbatch(item)
 	if isRun {
 		u.emitNext(&openRun[T]{members: elements})
 		return
@@ -89,7 +90,7 @@ func (u *unbatcher[T]) advanceRuns() (hasProgress bool) {
 	u.advanced = nil
 	u.mu.Unlock()
 	for _, run := range advanced {
-		if delete(u.openRuns, run); run.lastStatus == stream.Done || run.lastStatus == stream.Failed && operator.CanOvertake(run.members[0].Handle) {
+		if delete(u.openRuns, run); run.lastStatus == stream.Done || run.lastStatus == stream.Failed && builtin.CanOvertake(run.members[0].Handle) {
 			u.emitNext(run)
 		} else {
 			u.releaseRun(run)

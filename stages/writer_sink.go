@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/argument"
+	"github.com/sluice/sluice/internal/builtin"
 	"github.com/sluice/sluice/internal/timer"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
@@ -41,7 +42,7 @@ func WriterSink[T ~[]byte | ~string](in stream.Stream[T], open func(context.Cont
 		argument.RequirePositive("maxBytes", maxBytes), argument.RequireNonNegative("maxAge", maxAge))
 	closer.Describe("max bytes", maxBytes)
 	closer.Describe("max age", maxAge)
-	segments.SetCapacity(1) // each holds an open writer
+	builtin.SetCapacity(segments, 1) // each holds an open writer
 	commit := r.commitItems
 	operator.RunWorkers(closer, segments, func(segments *operator.Input[[]writtenItem[T]]) {
 		for item := segments.Next(); item != nil; item = segments.Next() {
@@ -111,7 +112,7 @@ func (r *rotator[T]) writeItem(item *operator.Item[T]) {
 	if r.properties.FromBroker {
 		r.retained.Add(operator.Item[writtenItem[T]]{Value: writtenItem[T]{item.Value, r.segment}, Handle: item.Handle})
 		if !r.properties.CardinalityChanged {
-			operator.ReleaseKey(item.Handle) // or a writer could hold only one record of each Kafka key
+			builtin.ReleaseKey(item.Handle) // or a writer could hold only one record of each Kafka key
 		}
 	} else {
 		r.counted.Add(operator.Item[struct{}]{Handle: item.Handle})
@@ -142,7 +143,7 @@ func (r *rotator[T]) getDueTime() (dueAt time.Time) {
 
 // isBlocking reports whether the open segment waits for items that cannot come until it is committed.
 func (r *rotator[T]) isBlocking() bool {
-	return r.segment != nil && r.properties.BlocksSuccessors && r.stage.IsUpstreamIdle() && r.output.HasIdleReader() &&
+	return r.segment != nil && r.properties.BlocksSuccessors && r.stage.IsUpstreamIdle() && builtin.HasIdleReader(r.output) &&
 		(r.maxAge == 0 && r.properties.FromBroker || r.retained.IsBlocking() || r.counted.IsBlocking())
 }
 

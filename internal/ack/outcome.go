@@ -26,6 +26,14 @@ func (s Status) String() string {
 	}
 }
 
+// Normalize returns the status as users see it, for whom Canceled is Released.
+func (s Status) Normalize() Status {
+	if s == Canceled {
+		return Released
+	}
+	return s
+}
+
 var precedence = [...]uint8{Done: 0, Canceled: 1, Released: 2, Failed: 3}
 
 // combineStatuses returns the status of an item whose parts ended with a and b.

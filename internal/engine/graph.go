@@ -13,6 +13,9 @@ import (
 // Stream is the reading end of an edge, which users pass from stage to stage.
 type Stream[T any] struct{ edge *Edge[T] }
 
+// GetEdge returns the edge behind stream.
+func GetEdge[T any](stream Stream[T]) *Edge[T] { return stream.edge }
+
 // GetWriter returns the stage that writes stream.
 func GetWriter[T any](stream Stream[T]) *Stage {
 	if stream.edge == nil {

@@ -18,7 +18,7 @@ var (
 	}
 	kernelPackages = []string{"internal/ack", "internal/engine", "internal/delivery", "internal/call", "internal/tracker"}
 	// kernelImporters are the only packages outside the kernel that may import it.
-	kernelImporters = []string{"stream", "stream/operator", "stream/broker", "stream/streamtest", "internal/fair"}
+	kernelImporters = []string{"stream", "stream/operator", "internal/builtin", "stream/broker", "stream/streamtest", "internal/fair"}
 
 	// layers lists the library's directories from the bottom up. A package may depend on its own layer and on those before
 	// it. The most specific entry applies, and what is not listed, such as an example, comes after them all.
@@ -31,6 +31,7 @@ var (
 		{"internal/tracker"},
 		{"stream"},
 		{"stream/operator"},
+		{"internal/builtin"},
 		{"internal/lease", "internal/fair"},
 		{"stream/broker"},
 		{"stages", "ordering"},

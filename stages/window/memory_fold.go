@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/sluice/sluice/internal/argument"
+	"github.com/sluice/sluice/internal/builtin"
 	"github.com/sluice/sluice/stages/window/internal/eventtime"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
@@ -35,7 +36,7 @@ func foldInMemory[K comparable, T, A, V any](c *config, input *keyedInput[K, T],
 	m.finishWindow, m.addValueFunc, m.addRunFunc = m.emitWindow, m.addValue, m.addRun
 	state := m.addInput(input.Input, func(item *operator.Item[T]) bool {
 		if m.addItem(item); m.isInRun {
-			m.buffered = input.PollBuffered(max(min(m.sampleLimit-m.watermark.SampleSize, m.maxMembers-m.memberCount), 0))
+			m.buffered = builtin.PollBuffered(input.Input, max(min(m.sampleLimit-m.watermark.SampleSize, m.maxMembers-m.memberCount), 0))
 			m.addBuffered()
 		}
 		return true

@@ -71,26 +71,3 @@ func (b *Batch[T]) releaseExpired(kernel *engine.Stage) {
 // Combine returns the handle for one value that was computed from all members. The batch must not be empty. If that value
 // fails, it fails whole: its messages are not isolated.
 func (b *Batch[T]) Combine() Handle { return b.handle.Combine() }
-
-// Unbatch exchanges a slice for its elements. If the item is a batch whose slice is unchanged, each element has its member's own
-// handle, and isRun is as it was given to [Batch.Close]. Otherwise the elements share the item's outcome, as after [Split].
-// An empty slice is done.
-func Unbatch[T any](item Item[[]T]) (elements []Item[T], isRun bool) {
-	if len(item.Value) == 0 {
-		ack.Settle(item.Handle, ack.Done)
-		return nil, false
-	}
-	elements, isRun = make([]Item[T], len(item.Value)), ack.GetOrigin(item.Handle).IsRun
-	batch := ack.FindIndexableBatch(item.Handle)
-	if batch == nil || batch.Len() != len(item.Value) || batch.Values != nil && !batch.HasValues(item.Value) {
-		handle := ack.Split(item.Handle, len(item.Value))
-		for i, value := range item.Value {
-			elements[i] = Item[T]{Value: value, Handle: handle}
-		}
-		return elements, isRun
-	}
-	for i, handle := range ack.TakeMembers(item.Handle) {
-		elements[i] = Item[T]{Value: item.Value[i], Handle: handle}
-	}
-	return elements, batch.Ordered
-}

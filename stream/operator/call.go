@@ -4,9 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/sluice/sluice/internal/ack"
 	"github.com/sluice/sluice/internal/call"
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/stream"
 )
 
@@ -56,12 +54,6 @@ func (c *Call) IsRun() bool {
 // CountMessages returns the number of messages that the item is derived from.
 func (c *Call) CountMessages() int { return len((*call.Context)(c).GetScope().Messages) }
 
-// IsOnlyFromBrokers reports whether the item is derived from messages and from nothing else.
-func (c *Call) IsOnlyFromBrokers() bool {
-	origin := (*call.Context)(c).GetOrigin()
-	return origin.FromBroker && !origin.FromLocal
-}
-
 // HasFailedPart reports whether another part of the item's messages has already failed, so that they will be retried.
 func (c *Call) HasFailedPart() bool {
 	lease := (*call.Context)(c).GetScope().Lease
@@ -74,22 +66,9 @@ func (c *Call) CanRepeat() bool { return (*call.Context)(c).CanRepeat() }
 // IsInterrupted reports whether err says nothing about the item, because a stop or a lost lease cut the work short.
 func (c *Call) IsInterrupted(err error) bool { return (*call.Context)(c).IsInterrupted(err) }
 
-// CountSucceeded returns the number of members that have succeeded so far, in a call on a batch that has partly failed. err is what
-// an interceptor's next has returned, or nil before that. The count is 0 if err fails those members too.
-func (c *Call) CountSucceeded(err error) int { return (*call.Context)(c).CountSucceeded(err) }
-
 // NewContext returns a context like a callback's for an item that the stage holds. Call free when it is no longer needed.
 func NewContext(stage *Stage, handle Handle) (ctx context.Context, free func()) {
 	return stage.getInvoker().NewItemContext(handle)
-}
-
-// Memoize returns the value that is stored under key for the messages behind the item of ctx, after storing the result of create
-// if there is none. All parts of those messages share it until they are settled. Without messages it returns create's result.
-func Memoize[K comparable, V any](ctx context.Context, key K, create func() V) V {
-	if lease := call.FromContext(ctx).GetScope().Lease; lease != nil {
-		return ack.Memoize(lease, key, create)
-	}
-	return create()
 }
 
 // Await delays the item of ctx until ready or timeout fires; either may be nil. If a stop or the end of ctx comes first, it
@@ -121,15 +100,4 @@ func NewInterceptor(policy Policy) stream.Interceptor {
 // failure. The interceptor returns the result, which is what is left of err.
 func HandleOwnFailures(ctx context.Context, err error, handle func(context.Context, error) error) error {
 	return call.HandleOwnFailures(ctx, err, handle)
-}
-
-// PauseSources pauses the sources that feed the stage until resume is called. Snapshots show reason.
-func (s *Stage) PauseSources(reason string) (resume func()) {
-	return engine.PauseSources(s.getKernel(), reason)
-}
-
-// LowerOutageThreshold is for a circuit breaker that opens after failureCount consecutive failures. The stage then counts as unhealthy
-// no later than that, and suspends failed messages even with [stream.NoOutageProtection].
-func (s *Stage) LowerOutageThreshold(failureCount int) {
-	s.getInvoker().SetBreakerThreshold(failureCount)
 }

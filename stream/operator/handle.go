@@ -44,21 +44,9 @@ func GetOrigin(handle Handle) Origin {
 	return origin
 }
 
-// CanOvertake reports whether a member of a run may start after an earlier member has failed for good. That is so unless the run's
-// source keeps the order through failures.
-func CanOvertake(handle Handle) bool { return !delivery.IsInSourceRun(handle) }
-
 // Split exchanges handle for one that must be used partCount times, and at least once. The item is settled after the last
 // part, and is done only if all parts are. A part may be split again.
 func Split(handle Handle, partCount int) Handle { return ack.Split(handle, partCount) }
-
-// Duplicate emits item on two outputs. Unlike the parts from [Split], each copy can fail members of a batch by index, and a branch
-// that has ended through [Stage.CancelUpstream] leaves the outcome to the other.
-func Duplicate[T any](item Item[T], first, second *Output[T]) {
-	firstHandle, secondHandle := ack.Duplicate(item.Handle, first.edge, second.edge)
-	first.Emit(Item[T]{Value: item.Value, Handle: firstHandle})
-	second.Emit(Item[T]{Value: item.Value, Handle: secondHandle})
-}
 
 // Watch exchanges handle for one that calls onSettle after its item is settled. onSettle may run on any goroutine, and must
 // not block. Pass isBlocking if the stage holds other items until then, so that a later batch does not wait for those.
@@ -74,16 +62,9 @@ type watcher struct {
 	onSettle   func(stream.Status)
 }
 
-func (w *watcher) OnSettle(status ack.Status) { w.onSettle(convertStatus(status)) }
+func (w *watcher) OnSettle(status ack.Status) { w.onSettle(status.Normalize()) }
 
 func (w *watcher) IsBlocking() bool { return w.isBlocking }
-
-func convertStatus(status ack.Status) stream.Status {
-	if status == ack.Canceled {
-		return stream.Released
-	}
-	return status
-}
 
 // ErrSkipped releases an item, like [stream.ErrReleased], which it wraps. It says that the cause was another item, so a source that
 // can hold its messages retries this one locally, without incrementing its receive count.

@@ -30,9 +30,6 @@ func (in *Input[T]) IsEnded() bool { return (*engine.Reader[T])(in).IsEnded() }
 // is false reads it once for hundreds of fast items.
 func (in *Input[T]) HasBuffered() bool { return (*engine.Reader[T])(in).HasBuffered() }
 
-// SetCapacity fixes the number of items that may wait on the input. By default that is about 4 ms of the stage's work.
-func (in *Input[T]) SetCapacity(capacity int) { (*engine.Reader[T])(in).SetCapacity(capacity) }
-
 // RunWorkers has loop run on up to [stream.Workers] goroutines, each with its own view of in. They start when they are
 // needed, and Next returns nil to end one. If loop panics, the item that it last read fails, and loop is called again. So loop
 // must call user functions before it passes that item on.
@@ -68,9 +65,6 @@ func (out *Output[T]) GetStream() stream.Stream[T] { return stream.Stream[T](out
 // Emit passes an item on, and blocks while the next stage has no capacity. If that stage has stopped, the item is released.
 // The workers of [RunWorkers] may call it concurrently, and otherwise one goroutine at a time.
 func (out *Output[T]) Emit(item Item[T]) { out.edge.Put(item) }
-
-// HasIdleReader reports whether the next stage is waiting for an item. If not, the stage's next Wait returns when it is.
-func (out *Output[T]) HasIdleReader() bool { return out.edge.HasIdleReader() }
 
 // AllowConcurrentEmit lets any number of goroutines call Emit at once. Call it while the graph is built.
 func (out *Output[T]) AllowConcurrentEmit() { out.edge.HasConcurrentWriters = true }

@@ -1,5 +1,5 @@
-// Package operator is the API for writing an operator. Packages stages, ordering and window use nothing else, so an operator
-// of your own can do all that theirs do, at the same speed. For a one-off stage, [stream.Via] is simpler.
+// Package operator is the API for writing an operator. An operator of your own runs as fast as the built-in ones, some of
+// which also use private hooks. For a one-off stage, [stream.Via] is simpler.
 //
 // An operator is a function that declares a [Stage], its inputs and its outputs, and a loop that moves items between them.
 // The loop must pass on or settle every [Item] that it reads exactly once. This is Map:
@@ -46,7 +46,7 @@ type Spec struct {
 	// IsAuxiliary marks the first stage of an operator that has two. It ignores [stream.Name], so that
 	// [Stage.TakeUnreadOptions] can pass it to the second.
 	IsAuxiliary bool
-	// Controller is what [GetController] returns, for changes at run time.
+	// Controller is the state that a built-in operator changes at run time, as for stages.SetRate.
 	Controller any
 
 	// The remaining fields are optional. They tell brokers how many messages the stage can use.
@@ -97,12 +97,6 @@ func NewStage[T any](in stream.Stream[T], spec Spec) (*Stage, *Input[T]) {
 	}
 	stage := (*Stage)(call.NewInvoker(kernel, spec.HasCallback, spec.StartsWork))
 	return stage, AddInput(stage, in)
-}
-
-// GetController returns the [Spec.Controller] of the stage that writes s, if it is of type C.
-func GetController[C, T any](s stream.Stream[T]) (C, bool) {
-	controller, ok := engine.GetWriter(engine.Stream[T](s)).Controller.(C)
-	return controller, ok
 }
 
 func (s *Stage) getInvoker() *call.Invoker { return (*call.Invoker)(s) }

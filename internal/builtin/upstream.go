@@ -1,9 +1,10 @@
-package operator
+package builtin
 
 import (
 	"github.com/sluice/sluice/internal/ack"
 	"github.com/sluice/sluice/internal/delivery"
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/stream/operator"
 )
 
 // UpstreamSource is a source whose items can reach an input. An operator that works in event time uses it to tell why no item
@@ -11,7 +12,7 @@ import (
 type UpstreamSource struct{ kernel *engine.UpstreamSource }
 
 // ListSources returns the sources whose items can reach the input.
-func (in *Input[T]) ListSources() (sources []UpstreamSource) {
+func ListSources[T any](in *operator.Input[T]) (sources []UpstreamSource) {
 	for _, source := range engine.ListUpstreamSources((*engine.Reader[T])(in)) {
 		sources = append(sources, UpstreamSource{source})
 	}
@@ -19,7 +20,7 @@ func (in *Input[T]) ListSources() (sources []UpstreamSource) {
 }
 
 // IsOriginOf reports whether handle's item is derived from one item of the source, and from nothing else.
-func (u UpstreamSource) IsOriginOf(handle Handle) bool {
+func (u UpstreamSource) IsOriginOf(handle operator.Handle) bool {
 	if message := ack.GetOrigin(handle).Message; message != nil {
 		return delivery.FromHandle(message).GetSource().Stage == u.kernel.Stage
 	}
@@ -45,9 +46,9 @@ func (u UpstreamSource) GetBacklogFunc() func() map[string]int64 {
 }
 
 // ReleaseKey starts the next record of a Kafka key before handle is settled, and reports whether one was queued. The caller
-// then keeps their order itself. handle must be the only item of its message: see [Properties].CardinalityChanged. For any
+// then keeps their order itself. handle must be the only item of its message: see [operator.Properties].CardinalityChanged. For any
 // broker that redelivers, it does nothing.
-func ReleaseKey(handle Handle) (hasSuccessor bool) {
+func ReleaseKey(handle operator.Handle) (hasSuccessor bool) {
 	message := ack.GetOrigin(handle).Message
 	return message != nil && delivery.FromHandle(message).ReleaseKey()
 }

@@ -1,4 +1,4 @@
-package operator
+package builtin
 
 import (
 	"fmt"
@@ -13,6 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/keysem"
 	"github.com/sluice/sluice/stream"
+	"github.com/sluice/sluice/stream/operator"
 )
 
 const (
@@ -23,7 +24,7 @@ const (
 )
 
 // AnyOrder is the setting behind ordering.AnyOrder. It turns off [Keyed.RequiresOrder].
-var AnyOrder = NewSetting[bool]("AnyOrder", nil)
+var AnyOrder = operator.NewSetting[bool]("AnyOrder", nil)
 
 // Keyed describes a stage that gives each key a number of permits, and queues the items that have none, in order. It accepts
 // [stream.Parking] and [stream.Overflow], and a drain releases the queued messages. The hooks run on the stage's one goroutine.
@@ -48,13 +49,13 @@ type Keyed[K comparable, T any] struct {
 }
 
 // Run has the stage read in as k describes.
-func (k Keyed[K, T]) Run(stage *Stage, in *Input[T]) {
-	kernel := stage.getKernel()
+func (k Keyed[K, T]) Run(stage *operator.Stage, in *operator.Input[T]) {
+	kernel := getKernel(stage)
 	s := &keyedScheduler[K, T]{
-		Keyed: k, stage: stage, in: in, semaphore: keysem.New[K, Item[T]](k.PermitsPerKey),
+		Keyed: k, stage: stage, in: in, semaphore: keysem.New[K, operator.Item[T]](k.PermitsPerKey),
 		capacity: engine.ParkingSetting.Get(&kernel.Options, 0), overflowDelay: engine.OverflowSetting.Get(&kernel.Options, 0),
 	}
-	s.semaphore.OnSuspend = func(item Item[T], delta int) { delivery.AddSuspended(item.Handle, delta) }
+	s.semaphore.OnSuspend = func(item operator.Item[T], delta int) { delivery.AddSuspended(item.Handle, delta) }
 	s.getValidKey = func(value T) K { return argument.RequireValidKey(k.Key(value)) }
 	stage.AddBuildErrors(argument.RequireNonNil("key function", k.Key != nil))
 	if s.overflowDelay > 0 && !kernel.Properties.FromBroker {
@@ -79,10 +80,10 @@ func (k Keyed[K, T]) Run(stage *Stage, in *Input[T]) {
 
 // Permit is one item's right to proceed under its key. It is valid until it is released.
 type Permit[K comparable, T any] struct {
-	Item Item[T]
+	Item operator.Item[T]
 
 	handle    ack.Permit
-	queue     *keysem.KeyQueue[K, Item[T]]
+	queue     *keysem.KeyQueue[K, operator.Item[T]]
 	scheduler *keyedScheduler[K, T]
 	status    stream.Status
 }
@@ -91,9 +92,9 @@ type Permit[K comparable, T any] struct {
 func (p *Permit[K, T]) GetKey() K { return p.queue.Key }
 
 // Bind returns the item with a handle that releases the permit when the item is settled.
-func (p *Permit[K, T]) Bind() Item[T] {
+func (p *Permit[K, T]) Bind() operator.Item[T] {
 	p.handle = ack.Permit{Inner: p.Item.Handle, Listener: (*permitListener[K, T])(p)}
-	return Item[T]{Value: p.Item.Value, Handle: &p.handle}
+	return operator.Item[T]{Value: p.Item.Value, Handle: &p.handle}
 }
 
 // Release releases a permit that is not bound, so that the next item of its key can acquire it.
@@ -119,7 +120,7 @@ type permitListener[K comparable, T any] Permit[K, T]
 
 func (l *permitListener[K, T]) OnSettle(status ack.Status) {
 	s := l.scheduler
-	l.status = convertStatus(status)
+	l.status = status.Normalize()
 	s.mu.Lock()
 	s.settled = append(s.settled, (*Permit[K, T])(l))
 	s.hasSettled.Store(true)
@@ -138,7 +139,7 @@ func (l *permitListener[K, T]) OnSuspend(delta int) {
 }
 
 type suspensionChange[K comparable, T any] struct {
-	queue *keysem.KeyQueue[K, Item[T]]
+	queue *keysem.KeyQueue[K, operator.Item[T]]
 	delta int
 }
 
@@ -148,13 +149,13 @@ func (l *permitListener[K, T]) IsBlocking() bool { return l.queue.HasWaiters() }
 // settled, under mu, and wakes that goroutine.
 type keyedScheduler[K comparable, T any] struct {
 	Keyed[K, T]
-	stage         *Stage
-	in            *Input[T]
+	stage         *operator.Stage
+	in            *operator.Input[T]
 	getValidKey   func(T) K
 	capacity      int
 	overflowDelay time.Duration
 
-	semaphore            *keysem.Semaphore[K, Item[T]]
+	semaphore            *keysem.Semaphore[K, operator.Item[T]]
 	acquired             deque.Queue[*Permit[K, T]]
 	freePermits, scratch []*Permit[K, T]
 	releasedKeys         map[K]bool // in a drain, the keys that have had an item released
@@ -222,7 +223,7 @@ func (s *keyedScheduler[K, T]) markReleased(key K) {
 	s.releasedKeys[key] = true
 }
 
-func (s *keyedScheduler[K, T]) newPermit(queue *keysem.KeyQueue[K, Item[T]], item Item[T]) (permit *Permit[K, T]) {
+func (s *keyedScheduler[K, T]) newPermit(queue *keysem.KeyQueue[K, operator.Item[T]], item operator.Item[T]) (permit *Permit[K, T]) {
 	if count := len(s.freePermits); count > 0 {
 		permit, s.freePermits = s.freePermits[count-1], s.freePermits[:count-1]
 	} else {
@@ -247,7 +248,7 @@ func (s *keyedScheduler[K, T]) dispatch() (hasProgress bool) {
 
 func (s *keyedScheduler[K, T]) isFull() bool {
 	// Items behind suspended keys have a bound of their own, so that they keep no other key from being read.
-	queuedCount := s.semaphore.CountQueued() - min(s.semaphore.CountSuspended(), s.stage.getKernel().Pipeline.SuspensionBound)
+	queuedCount := s.semaphore.CountQueued() - min(s.semaphore.CountSuspended(), getKernel(s.stage).Pipeline.SuspensionBound)
 	if s.overflowDelay > 0 {
 		queuedCount /= 2 // leaves capacity for the other keys while a hot key's messages are released
 	}
@@ -261,11 +262,11 @@ func (s *keyedScheduler[K, T]) read() (hasProgress bool) {
 			break
 		}
 		hasProgress = true
-		key, ok := Apply(s.stage, item, s.getValidKey)
+		key, ok := operator.Apply(s.stage, item, s.getValidKey)
 		if !ok || s.overflowDelay > 0 && s.releaseOverflow(key, item.Handle) {
 			continue
 		}
-		if s.semaphore.CountSuspended() > 0 && s.semaphore.IsSuspended(key) && delivery.HideAtBound(s.stage.getKernel(), item.Handle) {
+		if s.semaphore.CountSuspended() > 0 && s.semaphore.IsSuspended(key) && delivery.HideAtBound(getKernel(s.stage), item.Handle) {
 			continue
 		}
 		if queue, isAcquired := s.semaphore.Acquire(key, *item); isAcquired {
@@ -279,14 +280,14 @@ func (s *keyedScheduler[K, T]) read() (hasProgress bool) {
 }
 
 // releaseOverflow defers an item of a hot key if the queues are full and it can wait elsewhere.
-func (s *keyedScheduler[K, T]) releaseOverflow(key K, handle Handle) bool {
+func (s *keyedScheduler[K, T]) releaseOverflow(key K, handle operator.Handle) bool {
 	if s.semaphore.CountQueued() < s.capacity || !s.semaphore.IsHotKey(key) {
 		return false
 	}
 	if origin := ack.GetOrigin(handle); origin.FromLocal || origin.MustFinishOnDrain && !delivery.CanHold(handle) {
 		return false
 	}
-	delivery.Defer(s.stage.getKernel(), handle, time.Now().Add(s.overflowDelay))
+	delivery.Defer(getKernel(s.stage), handle, time.Now().Add(s.overflowDelay))
 	return true
 }
 
