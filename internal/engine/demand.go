@@ -44,8 +44,8 @@ type DemandEstimator struct {
 
 	mu           sync.Mutex
 	estimates    map[*Stage]*stageEstimate
-	isSubscribed bool // to the idle workers of the stages
-	isBacklogged bool // counted in the inputs of the merges
+	isSubscribed bool        // to the idle workers of the stages
+	state        sourceState // as counted in the merges
 }
 
 // stageEstimate is the state of one stage, and what follows from it for the stage and all later ones.
@@ -107,7 +107,7 @@ func NewDemandEstimator(source *Stage) *DemandEstimator {
 func (e *DemandEstimator) Estimate(lookahead time.Duration, unsettledCount int) Capacity {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.setBacklogged(e.source.Source.CountWaiting() > 0)
+	e.updateState(unsettledCount)
 	capacity, totalShare := e.fixed, 1.0
 	for _, stage := range slices.Backward(e.stages) {
 		estimate := e.estimates[stage]
@@ -128,8 +128,8 @@ func (e *DemandEstimator) Estimate(lookahead time.Duration, unsettledCount int) 
 			estimate.remaining = min(estimate.remaining, float64(stage.Hints.CountRemaining()))
 		}
 		if estimate.mergeInputs != nil {
-			share := stage.demand.computeShare(estimate.mergeInputs, unsettledCount > 0)
-			estimate.startable, estimate.reserve = math.Ceil(share*estimate.startable), math.Ceil(share*estimate.reserve)
+			share, reserveShare := stage.demand.computeShares(estimate.mergeInputs, e.state)
+			estimate.startable, estimate.reserve = math.Ceil(share*estimate.startable), math.Ceil(reserveShare*estimate.reserve)
 			totalShare *= share
 		}
 	}
@@ -144,25 +144,28 @@ func (e *DemandEstimator) Estimate(lookahead time.Duration, unsettledCount int) 
 	switch {
 	case e.isMerged && unsettledCount == 0 && max(capacity.Startable, capacity.Reserve) > 0:
 		isSubscribed = false // it may fetch and has found nothing, so it needs no more capacity
-	case e.isBacklogged && totalShare < minNotifiedShare:
+	case e.state == stateBacklogged && totalShare < minNotifiedShare:
 		isSubscribed, capacity.Startable = false, max(capacity.Startable, 1) // it is notified when its last waiting message starts
 	}
 	e.setSubscribed(isSubscribed)
 	return capacity
 }
 
-func (e *DemandEstimator) setBacklogged(isBacklogged bool) {
-	if !e.isMerged || isBacklogged == e.isBacklogged {
+func (e *DemandEstimator) updateState(unsettledCount int) {
+	state := stateEmpty
+	if e.source.Source.CountWaiting() > 0 {
+		state = stateBacklogged
+	} else if unsettledCount > 0 {
+		state = stateAllStarted
+	}
+	if !e.isMerged || state == e.state {
 		return
 	}
-	e.isBacklogged = isBacklogged
-	delta := int64(-1)
-	if isBacklogged {
-		delta = +1
-	}
 	for stage, estimate := range e.estimates {
-		stage.demand.addBacklogged(estimate.mergeInputs, delta)
+		stage.demand.addSource(estimate.mergeInputs, e.state, -1)
+		stage.demand.addSource(estimate.mergeInputs, state, +1)
 	}
+	e.state = state
 }
 
 func (e *DemandEstimator) setSubscribed(isSubscribed bool) {

@@ -15,15 +15,25 @@ type stageDemand struct {
 	totalWeight   int
 
 	backloggedWeight atomic.Int64 // of the inputs whose backloggedCount is positive
+	startedCount     atomic.Int64 // of the sources before the stage that are in stateAllStarted
 
 	mu          sync.Mutex
 	subscribers map[*Source]struct{} // notified whenever a worker of the stage becomes idle
 }
 
+// sourceState says how a source competes for the demand of a merge.
+type sourceState int
+
+const (
+	stateEmpty      sourceState = iota // it has no unsettled message
+	stateAllStarted                    // it has some, and none waits
+	stateBacklogged                    // some wait
+)
+
 // mergeInput is one input of a stage that merges streams.
 type mergeInput struct {
 	weight          int
-	backloggedCount atomic.Int64 // of the sources before this input that have waiting messages
+	backloggedCount atomic.Int64 // of the sources before this input that are in stateBacklogged
 }
 
 func getStageDemand(stage *Stage) *stageDemand {
@@ -65,28 +75,40 @@ func (d *stageDemand) notifySubscribers() {
 	}
 }
 
-// addBacklogged counts a source before inputs that starts (+1) or stops (-1) having waiting messages.
-func (d *stageDemand) addBacklogged(inputs []*mergeInput, delta int64) {
-	for _, input := range inputs {
-		if count := input.backloggedCount.Add(delta); count == 0 || count == 1 && delta > 0 {
-			d.backloggedWeight.Add(delta * int64(input.weight))
+// addSource counts a source before inputs that enters (+1) or leaves (-1) state.
+func (d *stageDemand) addSource(inputs []*mergeInput, state sourceState, delta int64) {
+	switch state {
+	case stateEmpty:
+	case stateAllStarted:
+		d.startedCount.Add(delta)
+	case stateBacklogged:
+		for _, input := range inputs {
+			if count := input.backloggedCount.Add(delta); count == 0 || count == 1 && delta > 0 {
+				d.backloggedWeight.Add(delta * int64(input.weight))
+			}
 		}
 	}
 }
 
-// computeShare returns the fraction of the stage's demand that belongs to a source before inputs.
+// computeShares returns the fractions of the stage's startable count and of its reserve that belong to a source before inputs.
 //
-// A source with unsettled messages competes only with the inputs that have a backlog, so idle inputs do not slow it. Any other
-// competes with all inputs, because all of their open polls can return at once.
-func (d *stageDemand) computeShare(inputs []*mergeInput, hasUnsettled bool) float64 {
-	ownWeight, competingWeight := 0, int(d.backloggedWeight.Load())
+// An empty source competes with all inputs, because all of their open polls can return at once. Any other competes only with the
+// backlogged ones, so that idle inputs do not slow it. The sources whose messages have all started may be about to become
+// backlogged together, so they divide the reserve further.
+func (d *stageDemand) computeShares(inputs []*mergeInput, state sourceState) (startableShare, reserveShare float64) {
+	ownWeight, competingWeight, startedCount := 0, int(d.backloggedWeight.Load()), d.startedCount.Load()
 	for _, input := range inputs {
 		if ownWeight += input.weight; input.backloggedCount.Load() == 0 {
 			competingWeight += input.weight
 		}
 	}
-	if !hasUnsettled {
-		competingWeight = d.totalWeight
+	minShare := float64(ownWeight) / float64(d.totalWeight)
+	if state == stateEmpty {
+		return minShare, minShare
 	}
-	return float64(ownWeight) / float64(max(competingWeight, ownWeight))
+	if state == stateAllStarted {
+		startedCount--
+	}
+	share := float64(ownWeight) / float64(max(competingWeight, ownWeight))
+	return share, max(minShare, share/float64(max(startedCount, 1)))
 }

@@ -35,7 +35,7 @@ func TestParseNamesTheInvalidField(t *testing.T) {
 		"":                                    "version",
 		"2,q,1,,":                             "version",
 		"1,q,1":                               "3 fields",
-		"1,other,1,1,id":                         "another queue",
+		"1,other,1,1,id":                      "another queue",
 		"1,q,,,":                              "due time",
 		"1,q,-1,,":                            "due time",
 		"1,q,1900000000000,,":                 "due time",

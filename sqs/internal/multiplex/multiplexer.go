@@ -35,7 +35,7 @@ type Multiplexer struct {
 	isPaused    bool
 	isListing   bool // more ports may be opened at once
 
-	backloggedCount, activeCount, refillingCount int // of ports
+	backloggedCount, busyCount, activeCount, refillingCount int // of ports
 }
 
 type response struct {
@@ -118,6 +118,8 @@ func (m *Multiplexer) publishFlow() {
 		m.source.Notify() // a lease of another port may have ended since the load was read
 	}
 }
+
+func divideRoundingUp(dividend, divisor int) int { return (dividend + divisor - 1) / divisor }
 
 func countTrue(condition bool) int {
 	if condition {

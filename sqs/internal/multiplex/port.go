@@ -18,6 +18,7 @@ type Port struct {
 
 	// The multiplexer's lock guards the fields below.
 	waitingCount    int
+	isBusy          bool // the last result of hasInFlight
 	flow            broker.Flow
 	capacityElement *list.Element // in Multiplexer.atCapacity, or nil
 }
@@ -40,6 +41,7 @@ func (p *Port) Close() {
 	defer m.mu.Unlock()
 	delete(m.ports, p)
 	delete(m.subscribers, p)
+	p.setBusy(false)
 	p.setFlow(broker.Flow{IsIdle: true})
 	m.publishFlow()
 }
@@ -70,23 +72,23 @@ func (p *Port) GetDemand() broker.Demand {
 	return demand
 }
 
-// GetCapacity returns the port's share of the source's capacity, by the rule that divides it among merged sources: a port with
-// messages in flight competes with those that have waiting messages, and any other port competes with all.
+// GetCapacity returns the port's share of the source's capacity. An empty port competes with all others, because all of their open
+// polls can return at once. Any other competes for workers with those that have waiting messages, and for the reserve with all that are not empty.
 func (p *Port) GetCapacity(lookahead time.Duration) broker.Capacity {
 	m, hasInFlight := p.multiplexer, p.hasInFlight()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.readDemand()
-	capacity, competitorCount := m.source.GetCapacity(lookahead), max(len(m.ports), 1)
+	p.setBusy(hasInFlight)
+	capacity, competitorCount, reserveCompetitorCount := m.source.GetCapacity(lookahead), len(m.ports), len(m.ports)
 	if hasInFlight {
-		competitorCount = m.backloggedCount + countTrue(p.waitingCount == 0)
+		competitorCount, reserveCompetitorCount = m.backloggedCount+countTrue(p.waitingCount == 0), m.busyCount
 	}
-	divide := func(count int) int { return (count + competitorCount - 1) / competitorCount }
-	capacity.Reserve = divide(capacity.Reserve)
+	capacity.Reserve = divideRoundingUp(capacity.Reserve, reserveCompetitorCount)
 	if delete(m.subscribers, p); capacity.Startable == broker.Unlimited {
 		return capacity
 	}
-	capacity.Startable = divide(capacity.Startable)
+	capacity.Startable = divideRoundingUp(capacity.Startable, competitorCount)
 	switch {
 	case !hasInFlight && max(capacity.Startable, capacity.Reserve) > 0: // it may poll, and needs no more until that returns
 	case p.waitingCount > 0 && competitorCount > maxNotifiedCompetitors:
@@ -123,6 +125,11 @@ func (p *Port) signal() {
 	case p.notifications <- struct{}{}:
 	default:
 	}
+}
+
+func (p *Port) setBusy(isBusy bool) {
+	p.multiplexer.busyCount += countTrue(isBusy) - countTrue(p.isBusy)
+	p.isBusy = isBusy
 }
 
 func (p *Port) setFlow(flow broker.Flow) {
