@@ -177,7 +177,7 @@ func (s *source) run(ctx, draining context.Context, waitForSettlement func()) {
 		Limits: s.Limits, Pipeline: s.host, Queue: s.queue, Table: table, Reporter: &s.reporter, Receive: s.receive, CountVisible: s.depth.countVisible,
 		Client: s.client, WaitTime: s.waitTime, UntilEmpty: s.untilEmpty, MaxReceiveCount: int(s.maxReceiveCount.Load()), EmitsRuns: s.emitsRuns,
 		StopWithInFlight: s.hasManualAckDownstream() && !s.queue.IsFIFO(), // on FIFO, a message in flight blocks others
-		ExtraRequested:   &s.extraRequestedCount, InitialRoundTrip: roundTrip, InitialDepth: s.depth.storeDepth(attributes).visibleCount,
+		GetDeferredUntil: s.pipeline.GetDeferredUntil, ExtraRequested: &s.extraRequestedCount, InitialRoundTrip: roundTrip, InitialDepth: s.depth.storeDepth(attributes).visibleCount,
 	})
 
 	defer startRefreshers(ctx, s.depth.refresher, policyRefresher)()

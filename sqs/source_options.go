@@ -181,7 +181,8 @@ func OnDelete(hook func(Message, error)) SourceOption {
 
 // UntilEmpty ends the source when the queue is empty, as a scheduled job requires: no message is in the pipeline, a
 // long poll has returned none, and the queue's ApproximateNumberOfMessages is zero. Its default [WaitTime] is 2 s.
-// Messages that are in flight at that time, such as failed ones, are left for the next run. If visible messages
+// Messages that are in flight at that time, such as failed ones, are left for the next run, and so are
+// snoozed ones. It waits for those that stages.FairBy or [stream.Overflow] has deferred. If visible messages
 // remain, as behind a failed head of a FIFO group, the source continues; after five minutes without progress Run
 // returns an error that counts them.
 //

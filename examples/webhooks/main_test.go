@@ -2,8 +2,6 @@ package main
 
 import (
 	"fmt"
-	"slices"
-	"strings"
 	"testing"
 	"testing/synctest"
 
@@ -12,17 +10,22 @@ import (
 	"github.com/sluice/sluice/examples/internal/demo"
 )
 
-func TestEachTenantIsLimitedOnlyByItsOwnQuota(t *testing.T) {
+func TestEveryEventIsDeliveredAndHealthyTenantsDoNotWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		is := is.New(t)
 		output, err := demo.CaptureOutput(t.Context(), runExample)
 		is.NoErr(err)
-		var smallSeconds, slowSeconds, burstSeconds float64
-		_, err = fmt.Sscanf(strings.Join(slices.Sorted(strings.Lines(output)), ""),
-			"burst finished after %f s\nslow finished after %f s\nsmall finished after %f s", &burstSeconds, &slowSeconds, &smallSeconds)
+		t.Log(output)
+		var othersSeconds, reminderSeconds, limitedSeconds, downSeconds float64
+		_, err = fmt.Sscanf(output, `others: 497 delivered, longest wait %f s
+reminder: 1 delivered, longest wait %f s
+limited: 20 delivered, longest wait %f s
+down: 3000 delivered, longest wait %f s
+dead letters: 0`, &othersSeconds, &reminderSeconds, &limitedSeconds, &downSeconds)
 		is.NoErr(err)
-		is.True(smallSeconds < 0.5)
-		is.True(2 <= slowSeconds && slowSeconds < 2.5)   // 8 calls of 500 ms on 2 workers
-		is.True(3 <= burstSeconds && burstSeconds < 3.5) // 60 events after the first, at 20 per second
+		is.True(othersSeconds <= 2)
+		is.True(reminderSeconds <= 2)
+		is.True(limitedSeconds <= 5) // its Retry-After ends at 4 s
+		is.True(downSeconds <= 20)   // a probe follows its recovery within 10 s
 	})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqslambda"
 	"github.com/sluice/sluice/sqs/sqstest"
+	"github.com/sluice/sluice/stream"
 )
 
 const traceRoot = "Root=1-5759e988-bd862e3fe1be46a994272793"
@@ -71,5 +72,26 @@ func TestEarlyCopyThatCannotBeDeferredFailsWithoutACall(t *testing.T) {
 
 		_, err = sqslambda.NewHandler(buildSink(r.handleMessage), discardLogs)(context.Background(), event)
 		is.True(containsText(err, "sqslambda.DeferWith"))
+	})
+}
+
+func TestSnoozedMessageIsReplacedByACopy(t *testing.T) {
+	runInBubble(t, func(is *is.I) {
+		server := sqstest.New()
+		queue := server.CreateQueue("orders", sqstest.QueueConfig{})
+		id := queue.Put(sqstest.Message{Body: "reminder"})
+		event, err := receiveEvent(server.Client(), queue)
+		is.NoErr(err)
+		for _, delay := range []time.Duration{45 * time.Second, time.Hour} { // both outlast the invocation
+			snooze := buildSink(func(context.Context, sqs.Message) error { return stream.Snooze(delay) })
+			failedIDs, err := invokeHandler(10*time.Second, event, snooze, sqslambda.DeferWith(server.Client()))
+			is.NoErr(err)
+			is.Equal(failedIDs, nil)
+
+			failedIDs, err = invokeHandler(10*time.Second, event, snooze)
+			is.NoErr(err)
+			is.Equal(failedIDs, []string{id})
+		}
+		is.Equal(queue.Stats().Delayed, 2)
 	})
 }

@@ -63,6 +63,8 @@ type Config struct {
 	Receive func(context.Context, *Request) (ReceiveStats, error)
 	// CountVisible returns the queue's approximate number of visible messages, or a negative number if it is unknown.
 	CountVisible func(context.Context) int
+	// GetDeferredUntil returns the latest due time of the deferred messages that UntilEmpty waits for, or zero.
+	GetDeferredUntil func() time.Time
 
 	WaitTime         time.Duration
 	MaxReceiveCount  int // of the redrive policy, or zero

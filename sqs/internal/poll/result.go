@@ -21,6 +21,9 @@ var (
 // made messages receivable, for its empty response to count toward UntilEmpty.
 const minEmptyTime = 500 * time.Millisecond
 
+// maxCopyLateness is how long after its due time a deferred copy can become visible: it lingers, and its delay is rounded up.
+const maxCopyLateness = 3 * time.Second
+
 // handleResult applies a receive's result to the policies, and reports whether polling has finished.
 func (p *Poller) handleResult(ctx context.Context, r *receive) (isFinished bool, err error) {
 	now := time.Now()
@@ -56,6 +59,9 @@ func (p *Poller) handleEmptyResponse(ctx context.Context, now time.Time, r *rece
 	}
 	isSettled := !p.noInFlightSince.IsZero() && now.Sub(p.noInFlightSince) >= minEmptyTime
 	if !p.UntilEmpty || p.CountInFlight() > 0 || !isSettled && !p.StopWithInFlight {
+		return false, nil
+	}
+	if r.startedAt.Before(p.GetDeferredUntil().Add(maxCopyLateness)) {
 		return false, nil
 	}
 	return p.empty.evaluate(now, emptyObservation{
