@@ -36,6 +36,9 @@ func (sc scenario) addBaseline(executable string) scenario {
 	baseline.name, baseline.executable = baselineName, executable
 	sc.sides = slices.Insert(slices.Clone(sc.sides), 1, baseline)
 	sc.comparisons = append(slices.Clone(sc.comparisons), comparison{throughput, baselineName, requireAtLeast(0.9)})
+	if sc.workload.BurstSize > 0 {
+		sc.comparisons = append(sc.comparisons, comparison{deliveryLatency, baselineName, noTarget})
+	}
 	return sc
 }
 
