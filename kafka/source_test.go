@@ -132,10 +132,10 @@ func TestABlockedKeyPausesOnlyItsPartition(t *testing.T) {
 			runWithCluster(t, 2, func(c *cluster) {
 				c.put(0, buildKeys(5000, 1)...)
 				c.put(1, buildKeys(5000, 10)...)
-				var isFixed atomic.Bool
+				unblocked := make(chan struct{})
 				member := c.startHandler(consumerConfig{sourceOptions: []stream.Option{limit}}, 4, func(_ context.Context, r *kgo.Record) error {
-					if r.Partition == 0 && !isFixed.Load() {
-						return errFailed
+					if r.Partition == 0 {
+						<-unblocked
 					}
 					return nil
 				})
@@ -146,7 +146,7 @@ func TestABlockedKeyPausesOnlyItsPartition(t *testing.T) {
 				c.True(counters["backlog_in_flight"] <= 2000)
 				c.Equal(counters["backlog_visible"], int64(6000)) // although nothing is fetched
 
-				isFixed.Store(true)
+				close(unblocked)
 				c.waitForCommit(0, 6000)
 			})
 		})

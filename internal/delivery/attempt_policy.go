@@ -11,6 +11,9 @@ var (
 	localBackoff = backoff.Policy{Base: 100 * time.Millisecond, Max: 30 * time.Second}
 	// finalDeliveryBackoff spaces the attempts that stand in for redeliveries.
 	finalDeliveryBackoff = backoff.Policy{Base: 5 * time.Second, Max: 30 * time.Second}
+	// lastAttemptBackoff precedes the attempt that would dead-letter a record of a log. Its earlier attempts take a few seconds,
+	// in which a stage with little traffic cannot tell the start of a partial outage from poison.
+	lastAttemptBackoff = backoff.Policy{Base: time.Minute, Max: time.Minute}
 )
 
 // step is what follows an attempt that counts.

@@ -152,6 +152,8 @@ func (m *Message) assess(f *Failure, ownRetryCount int, canRetry bool) (state at
 	}
 	delay, isRequested := s.getRequestedDelay(f, state.attempt)
 	switch {
+	case state.neverRedelivers && !isRequested && state.attempt+1 == state.deadLetterAttempts:
+		delay = lastAttemptBackoff.ComputeDelay(1)
 	case state.retriesLocally: // these attempts are unbounded, so they must not be immediate
 		delay = max(delay, localBackoff.ComputeDelay(ownRetryCount+1))
 	case !isRequested && s.CanHold:
