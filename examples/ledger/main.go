@@ -1,4 +1,4 @@
-// Ledger posts an account's entries A, B and C in order from a FIFO queue. B is a poison message: after three attempts
+// Ledger posts an account's entries A, B and C in order from a FIFO queue. B is a poison message, so
 // sqs.DeadLetter moves it, and no other entry, to the dead-letter queue. Only then does C start.
 //
 // With -postgres it keeps balances in that database instead. Three replicas apply duplicated postings exactly once, and publish an
@@ -47,7 +47,8 @@ func runExample(ctx context.Context, logger *log.Logger) error {
 	postEntry := func(_ context.Context, e entry) error {
 		if e.Currency != "EUR" {
 			logger.Printf("%s fails", e.ID)
-			return fmt.Errorf("no rate for %q", e.Currency) // stream.Permanent would skip the retries
+			// Without the mark, B would be retried for a while, since a lone failure could be the start of an outage.
+			return stream.Permanent(fmt.Errorf("no rate for %q", e.Currency))
 		}
 		logger.Printf("%s is posted; dead letters so far: %d", e.ID, deadLetterQueue.Stats().Visible)
 		return nil

@@ -16,8 +16,6 @@ func TestOnlyBIsDeadLetteredAndCStartsAfterIt(t *testing.T) {
 		is.NoErr(err)
 		is.Equal(output, `A is posted; dead letters so far: 0
 B fails
-B fails
-B fails
 C is posted; dead letters so far: 1
 dead letter {"id":"B","cents":50,"currency":"XXX"}: AckSink: no rate for "XXX"
 `)
