@@ -18,6 +18,7 @@ import (
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/inspect"
+	"github.com/sluice/sluice/stream/operator"
 )
 
 // readSnapshot returns snapshot.json, and asserts that stages.txt and the probes show the same verdict.
@@ -187,6 +188,55 @@ func TestEveryProblemIsListedWithItsStageAndCause(t *testing.T) {
 		} {
 			is.True(strings.Contains(text, expected))
 		}
+	})
+}
+
+func TestSuspendedMessagesOfOneTenantLeaveThePipelineReady(t *testing.T) {
+	build := func(in messageStream) {
+		in = stages.FairBy(in, func(m sqs.Message) string { return "tenant-" + m.Body }, stream.Name("fair"))
+		addSink(in, "save", time.Millisecond, func(m sqs.Message) error {
+			if m.Body == "0" {
+				return errDatabaseDown
+			}
+			return nil
+		})
+	}
+	runService(t, "billing", build, func(is *is.I, service testService) {
+		service.sendFor(25, 3)
+		health := service.readSnapshot(is).Health
+		is.True(health.IsReady)
+		is.Equal(health.Status, stream.HealthStatus("some_errors"))
+		text := requestPath(service.handler, "/stages.txt").Body.String()
+		for _, expected := range []string{"\n  tenant down in fair (", "): tenant-0\n", "\n  suspended in save (", errDatabaseDown.Error()} {
+			is.True(strings.Contains(text, expected))
+		}
+	})
+}
+
+func TestFailingDeadLetterSendIsListed(t *testing.T) {
+	build := func(in messageStream) {
+		deny := func(context.Context, sqs.Message, string, error) error { return errors.New("access denied") }
+		stages.AckSink(in, func(context.Context, sqs.Message) error { return stream.Permanent(errors.New("invalid order")) },
+			stream.Name("save"), stream.Intercept(stages.DeadLetter(2, deny)))
+	}
+	runService(t, "billing", build, func(is *is.I, service testService) {
+		service.sendFor(2, 1)
+		is.True(slices.ContainsFunc(service.readSnapshot(is).Health.Problems, func(p stream.Problem) bool {
+			return p.Kind == "dead-letter failure" && p.Stage == "save" && strings.Contains(p.Cause, "access denied")
+		}))
+	})
+}
+
+func TestStuckCommitAndLostRecordsAreListed(t *testing.T) {
+	build := func(in messageStream) {
+		stage, input := operator.NewStage(in, operator.Spec{Kind: "partitions"})
+		stage.OnSnapshot(func(s *stream.StageSnapshot) { s.Counters = map[string]int64{"stuck_partitions": 1, "lost_records": 7} })
+		stage.Run(func() { input.Next() })
+	}
+	runService(t, "billing", build, func(is *is.I, service testService) {
+		health := service.readSnapshot(is).Health
+		is.True(health.IsReady && health.Status == "falling_behind")
+		is.Equal([]string{health.Problems[0].Kind, health.Problems[1].Kind}, []string{"stuck commit", "lost records"})
 	})
 }
 
