@@ -7,6 +7,7 @@ import (
 	"github.com/sluice/sluice/internal/argument"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/failure"
+	"github.com/sluice/sluice/internal/tracker"
 )
 
 // Via runs fn, a channel stage of your own, once. It reads in until that is closed, and settles or passes on each [Item].
@@ -40,6 +41,9 @@ type via[A, B any] struct {
 	results  chan Item[B]
 	output   *engine.Edge[B]
 	returned chan struct{}
+
+	localRun  tracker.LocalRun
+	runValues []B // scratch space for forwardLocalRun
 }
 
 func (v *via[A, B]) callFunction(fn func(context.Context, <-chan Item[A], chan<- Item[B]) error) {
@@ -73,15 +77,39 @@ func (v *via[A, B]) callFunction(fn func(context.Context, <-chan Item[A], chan<-
 }
 
 func (v *via[A, B]) forwardResults() {
-	for item, ok := v.receiveResult(); ok; item, ok = v.receiveResult() {
-		if handle := v.tracker.TakeHandle(item.ref); handle != nil {
+	for item, ok := v.receiveResult(); ok; {
+		if v.window != nil && v.localRun.Add(item.ref) {
+			if item, ok = v.forwardLocalRun(item.Value); ok {
+				continue
+			}
+		} else if handle := v.tracker.TakeHandle(item.ref); handle != nil {
 			v.output.Put(ack.Item[B]{Value: item.Value, Handle: handle})
 		}
+		item, ok = v.receiveResult()
 	}
 	v.output.Close()
 	<-v.returned
 	v.releaseBuffered()
 	v.tracker.Close()
+}
+
+// forwardLocalRun emits first, which is in localRun, together with the results that are already behind it and can join that
+// run. It returns the result that could not, if there is one.
+func (v *via[A, B]) forwardLocalRun(first B) (next Item[B], hasNext bool) {
+	values := append(v.runValues[:0], first)
+	for range len(v.results) {
+		next = <-v.results
+		if hasNext = !v.localRun.Add(next.ref); hasNext {
+			break
+		}
+		values = append(values, next.Value)
+	}
+	for rest, handle := values, v.localRun.End(); len(rest) > 0; {
+		rest = v.output.PutSome(rest, handle)
+	}
+	clear(values)
+	v.runValues = values
+	return next, hasNext
 }
 
 // receiveResult returns what fn sends, until it has closed the channel, or has returned and the channel is empty.
