@@ -187,11 +187,11 @@ func formatNonZero(format string, count uint64) string {
 }
 
 func formatSuspensions(stage *StageSnapshot) string {
-	detail := fmt.Sprintf("%d wait for a retry", stage.Suspended)
+	var counts []string
 	for _, reason := range slices.Sorted(maps.Keys(stage.SuspendReasons)) {
-		detail += fmt.Sprintf(", %s: %d", reason, stage.SuspendReasons[reason])
+		counts = append(counts, fmt.Sprintf("%d in %s", stage.SuspendReasons[reason], reason))
 	}
-	return detail
+	return "waiting for a retry: " + strings.Join(counts, ", ")
 }
 
 // summarizeFindings writes a sentence for each status of findings, which are sorted. It omits good news beside bad.
@@ -205,8 +205,11 @@ func summarizeFindings(findings []finding, bottleneck string) string {
 		return names
 	}
 	var sentences []string
+	failingStages := listStages(func(f finding) bool { return f.status == "failing" })
 	for _, definition := range statusDefinitions {
-		names := listStages(func(f finding) bool { return f.status == definition.status })
+		names := listStages(func(f finding) bool {
+			return f.status == definition.status && (f.status != "some_errors" || !slices.Contains(failingStages, f.Stage))
+		})
 		if isGoodNews := definition.severity == "good" || definition.severity == "neutral"; names == nil || isGoodNews && sentences != nil {
 			continue
 		}
