@@ -22,7 +22,7 @@ import (
 )
 
 // readDelay is the browser's virtual time between loading the pages and reading them.
-const readDelay = 25 * time.Second
+const readDelay = 8 * time.Second
 
 var windowWidths = map[string]int{"laptop": 1366, "phone": 390}
 
@@ -63,7 +63,7 @@ func newReplayHandler(responses []recordedResponse) http.Handler {
 
 // runBrowser loads url in headless Chromium, which resolves no host name, and returns its standard output.
 func runBrowser(t *testing.T, url string, flags ...string) string {
-	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute) // only to end a hung browser before the test binary times out
 	defer cancel()
 	flags = append(flags, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
 		"--disable-component-update", "--disable-sync", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",

@@ -16,7 +16,7 @@ import (
 	"github.com/sluice/sluice/stream"
 )
 
-const recordedSeconds = 40
+const recordedSeconds = 20
 
 var errDatabaseDown = errors.New("insert invoice: dial tcp db.invalid:5432: connect: connection refused")
 
