@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/argument"
+	"github.com/sluice/sluice/stages/window/internal/codec"
 	"github.com/sluice/sluice/stages/window/internal/eventtime"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
@@ -19,22 +20,31 @@ func Collect[T any, K comparable](in stream.Stream[T], spec Spec, getKey func(T)
 	return addWindowStage("window.Collect", in, spec, getKey, getTime, opts, fold[T, memberList[T], []T]{
 		add: (*memberList[T]).addMember, merge: (*memberList[T]).mergeList, keepsMembers: true,
 		finish: func(list memberList[T]) []T { return list.sortMembers(getTime) },
+		clone: func(list memberList[T]) memberList[T] {
+			list.values = slices.Clone(list.values)
+			return list
+		},
 	})
 }
 
 // Aggregate is [Collect] that folds each window's members into an accumulator, which starts as the zero value of A. In
-// memory it keeps only the accumulator. A store keeps the members, and folds them again for each revision.
+// memory it keeps only the accumulator. A store keeps the members.
 //
-// add returns the accumulator with one more value, and merge combines the accumulators of two sessions. Both may modify
-// their first argument, and neither may depend on the order of the values. merge may be nil for other windows.
+// add returns the accumulator with one more value, and merge combines two accumulators. Both may modify their first argument,
+// and neither may depend on the order of the values. Sessions require merge. With it, a store caches accumulators, so that a
+// revision adds only the new members and sliding windows share their work. Without it, each result folds all its members.
 func Aggregate[T any, K comparable, A any](in stream.Stream[T], spec Spec, getKey func(T) K, getTime func(T) time.Time,
 	add func(A, T) A, merge func(A, A) A, opts ...stream.Option,
 ) stream.Stream[Result[K, A]] {
-	return addWindowStage("window.Aggregate", in, spec, getKey, getTime, opts, fold[T, A, A]{
-		add:    func(accumulator *A, value T, _ int64) { *accumulator = add(*accumulator, value) },
-		merge:  func(accumulator *A, other A) { *accumulator = merge(*accumulator, other) },
-		finish: func(accumulator A) A { return accumulator },
-	}, argument.RequireNonNil("add function", add != nil),
+	f := fold[T, A, A]{
+		add:       func(accumulator *A, value T, _ int64) { *accumulator = add(*accumulator, value) },
+		finish:    func(accumulator A) A { return accumulator },
+		readCodec: readAccumulatorCodec[A], userFunctions: []any{add, merge},
+	}
+	if merge != nil {
+		f.merge = func(accumulator *A, other A) { *accumulator = merge(*accumulator, other) }
+	}
+	return addWindowStage("window.Aggregate", in, spec, getKey, getTime, opts, f, argument.RequireNonNil("add function", add != nil),
 		argument.RequireNonNil("merge function of a session", merge != nil || spec.spec.Kind != eventtime.Session))
 }
 
@@ -45,8 +55,10 @@ func Debounce[T any, K comparable](in stream.Stream[T], gap time.Duration, getKe
 		add: func(last *lastValue[T], value T, eventTime int64) {
 			last.keepLater(lastValue[T]{value, eventTime, true})
 		},
-		merge:  (*lastValue[T]).keepLater,
-		finish: func(last lastValue[T]) T { return last.value },
+		merge:     (*lastValue[T]).keepLater,
+		finish:    func(last lastValue[T]) T { return last.value },
+		clone:     func(last lastValue[T]) lastValue[T] { return last },
+		readCodec: readLastValueCodec[T], userFunctions: []any{getTime},
 	})
 }
 
@@ -56,6 +68,12 @@ type fold[T, A, V any] struct {
 	merge        func(accumulator *A, other A)
 	finish       func(A) V
 	keepsMembers bool // the accumulator grows with each member
+	// clone copies an accumulator for an early result. If it is nil, the codec does that.
+	clone func(A) A
+	// readCodec returns the codec of accumulators. It is nil if they are not worth caching.
+	readCodec func(*operator.Stage) (codec.Codec[A], error)
+	// userFunctions are those on which a cached accumulator depends.
+	userFunctions []any
 }
 
 func addWindowStage[T any, K comparable, A, V any](kind string, in stream.Stream[T], spec Spec, getKey func(T) K, getTime func(T) time.Time,

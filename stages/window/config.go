@@ -10,11 +10,13 @@ import (
 
 // config is what both modes know of a stage.
 type config struct {
-	stage        *operator.Stage
-	spec         eventtime.Spec
-	store        Store // nil in memory
-	grace        time.Duration
-	maxClockSkew time.Duration
+	stage         *operator.Stage
+	spec          eventtime.Spec
+	store         Store // nil in memory
+	grace         time.Duration
+	maxClockSkew  time.Duration
+	idleTimeout   time.Duration
+	earlyInterval time.Duration // 0 without early results
 }
 
 // readConfig reads the options of both modes, and checks the mode against the stage's inputs, which must all have been added.
@@ -22,6 +24,13 @@ func readConfig(stage *operator.Stage, spec eventtime.Spec) *config {
 	c := &config{
 		stage: stage, spec: spec, store: inStoreSetting.Get(stage, nil),
 		grace: graceSetting.Get(stage, 0), maxClockSkew: clockSkewSetting.Get(stage, defaultMaxClockSkew),
+		idleTimeout: idleTimeoutSetting.Get(stage, defaultIdleTimeout),
+	}
+	if spec.Kind != eventtime.Join {
+		c.earlyInterval = earlyResultsSetting.Get(stage, 0)
+	}
+	if c.store != nil && spec.Location == time.Local {
+		stage.AddBuildErrors(errors.New("time.Local can differ among the replicas that share a store: pass the result of time.LoadLocation"))
 	}
 	if err := validateSpec(spec); err != nil {
 		stage.AddBuildErrors(err)
@@ -30,6 +39,7 @@ func readConfig(stage *operator.Stage, spec eventtime.Spec) *config {
 	stage.AddBuildErrors(validateMode(stage.GetProperties(), inMemorySetting.Get(stage, false), c.store != nil))
 	stage.Describe("windows", c.spec.String())
 	stage.Describe("grace", c.grace)
+	stage.Describe("idle_timeout", c.idleTimeout)
 	return c
 }
 

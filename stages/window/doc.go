@@ -1,5 +1,5 @@
-// Package window groups a stream by key and event time. It has tumbling, sliding and session windows ([Collect] and
-// [Aggregate]), [Debounce], and a [Join] of two streams.
+// Package window groups a stream by key and event time. It has tumbling, sliding, session and calendar windows
+// ([Collect] and [Aggregate]), [Debounce], and a [Join] of two streams.
 //
 //	sessions := window.Collect(clicks, window.Session(30*time.Minute), getUser, getTime,
 //		window.InStore(store), stream.Name("sessions"))
@@ -18,13 +18,13 @@
 //
 // # When a window closes
 //
-// A window closes when all inputs of about the last half second are past its end, when the input has been idle for
-// two seconds and the window has ended by the wall clock, or at the end of the input. [Grace] delays the first two.
+// A window closes when every source, every Kafka partition with a backlog and every replica is past its end or idle, or at
+// the end of the input. [Grace] delays the former, [IdleTimeout] says when a source is idle, and [EarlyResults] emits open windows.
 // No input is ever dropped for being late.
 //
 // # Callbacks
 //
 // Key, time and other functions must be quick, and must return the same result whenever they are given the same value.
 // In memory they run on one goroutine. In a store, those that read inputs run concurrently with those that build
-// results. If one panics on an input, that input fails; if it panics on a stored member, the result stays due.
+// results. If one panics on an input, that input fails; if it panics on a stored member, the result fails and is retried.
 package window

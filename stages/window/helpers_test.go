@@ -114,6 +114,9 @@ func describeFlags[V any](result window.Result[string, V]) (flags string) {
 	if result.Partial {
 		flags += " partial"
 	}
+	if result.Early {
+		flags += " early"
+	}
 	if result.Retraction {
 		flags += " retraction"
 	}

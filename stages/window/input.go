@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/argument"
+	"github.com/sluice/sluice/internal/builtin"
 	"github.com/sluice/sluice/stages/window/internal/eventtime"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
@@ -16,8 +17,6 @@ const (
 	minEventSeconds = -5_364_662_400
 	// starvationTimeout is how long an input must be empty before a stage concludes that upstream waits for it.
 	starvationTimeout = 50 * time.Millisecond
-	// maxStarvationTimeout replaces it while some stage upstream is busy, perhaps with another input.
-	maxStarvationTimeout = 10 * time.Second
 )
 
 // keyedInput is an input with the functions that give each value its key and event time.
@@ -37,11 +36,14 @@ func newKeyedInput[K comparable, T any](stage *operator.Stage, input *operator.I
 type inputSet struct {
 	*config
 	inputs []*inputState
-	// now is the wall clock, which is read once for each chunk of items.
-	now int64
+	// clock is read once for each chunk of items.
+	clock eventtime.Clock
 	// maxEventSeconds is now plus the maximum clock skew, in whole seconds.
 	maxEventSeconds int64
 	hasJustRead     bool
+	nextTickAt      int64 // when the watermark is updated next
+	sampleSize      int   // the weight of the inputs since the last full sample, or since sampleStart
+	sampleStart     int64
 }
 
 type inputState struct {
@@ -49,11 +51,12 @@ type inputState struct {
 	isEnded   func() bool
 	// emptyTime is how long the input has had no item. Time under backpressure is not part of it.
 	emptyTime time.Duration
+	sources   []*sourceState
 }
 
 // addInput has handle called for each item of input. A chunk ends early when handle returns false.
 func (s *inputSet) addInput[T any](input *operator.Input[T], handle func(*operator.Item[T]) (canContinue bool)) *inputState {
-	state := &inputState{isEnded: input.IsEnded, readChunk: func() (hasRead bool) {
+	state := &inputState{isEnded: input.IsEnded, sources: newSourceStates(builtin.ListSources(input)), readChunk: func() (hasRead bool) {
 		for item := input.Poll(); item != nil; item = input.Poll() {
 			if hasRead = true; !handle(item) || !input.HasBuffered() {
 				break
@@ -67,19 +70,23 @@ func (s *inputSet) addInput[T any](input *operator.Input[T], handle func(*operat
 
 func (s *inputSet) readClock() {
 	now := time.Now()
-	s.now, s.maxEventSeconds = now.UnixNano(), now.Add(s.maxClockSkew).Unix()
+	s.clock.Now, s.maxEventSeconds = now.UnixNano(), now.Add(s.maxClockSkew).Unix()
 }
 
 // readChunks reads the items that arrived together on each input.
 func (s *inputSet) readChunks() (hasRead bool) {
-	previous := s.now
+	previous := s.clock.Now
 	s.readClock()
+	var elapsed time.Duration
+	if s.hasJustRead {
+		// One source can be silent while another keeps the stage from waiting. More than starvationTimeout between two chunks
+		// means that the stage was blocked on its output.
+		elapsed = min(time.Duration(s.clock.Now-previous), starvationTimeout)
+		s.clock.ReadTime += int64(elapsed)
+	}
 	for _, input := range s.inputs {
-		if input.readChunk() {
+		if input.emptyTime += elapsed; input.readChunk() {
 			hasRead, input.emptyTime = true, 0
-		} else if s.hasJustRead && len(s.inputs) > 1 {
-			// One input of a join can be idle while the other keeps the stage from waiting. A long gap is backpressure.
-			input.emptyTime += min(time.Duration(s.now-previous), starvationTimeout)
 		}
 	}
 	s.hasJustRead = hasRead
@@ -95,36 +102,28 @@ func (s *inputSet) areAllEnded() bool {
 	return true
 }
 
-// waitForInput waits after readChunks has found nothing. If needsTimer it returns within a sample interval, and sooner if
-// an input has only just become empty.
-func (s *inputSet) waitForInput(needsTimer bool) {
-	start, timeout := time.Now(), eventtime.SampleInterval
+// waitForInput waits after readChunks has found nothing. A positive timeout limits the wait, which is then also shorter if an
+// input has only just become empty.
+func (s *inputSet) waitForInput(timeout time.Duration) {
+	start := time.Now()
 	var deadline time.Time
-	if needsTimer {
+	if timeout > 0 {
 		for _, input := range s.inputs {
 			timeout = min(timeout, max(input.emptyTime, starvationTimeout))
 		}
 		deadline = start.Add(timeout)
 	}
 	s.stage.Wait(deadline)
+	elapsed := time.Since(start)
+	s.clock.ReadTime += int64(elapsed)
 	for _, input := range s.inputs {
-		input.emptyTime += time.Since(start)
+		input.emptyTime += elapsed
 	}
 }
 
-// listInputs returns the inputs that have not ended, divided into those that upstream has had nothing for during timeout,
-// and the others.
-func (s *inputSet) listInputs(timeout time.Duration) (idle, active eventtime.Inputs) {
-	for side, input := range s.inputs {
-		switch {
-		case input.isEnded():
-		case input.emptyTime >= maxStarvationTimeout || input.emptyTime >= timeout && s.stage.IsUpstreamIdle():
-			idle |= 1 << side
-		default:
-			active |= 1 << side
-		}
-	}
-	return idle, active
+// isStarved reports whether upstream has had nothing for an input that has not ended.
+func (s *inputSet) isStarved(input *inputState) bool {
+	return !input.isEnded() && (input.emptyTime >= eventtime.BusyTimeout || input.emptyTime >= starvationTimeout && s.stage.IsUpstreamIdle())
 }
 
 // convertEventTime returns eventTime in nanoseconds since the Unix epoch, or the error that fails its input.

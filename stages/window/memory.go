@@ -3,6 +3,7 @@ package window
 import (
 	"cmp"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -21,8 +22,9 @@ type memoryState[K comparable, A any] struct {
 	accumulator A
 	handles     handleSet
 	key         K
-	memberCount int   // what the window adds to the stage's memberCount
-	emitBy      int64 // the wall-clock time after which holding its messages risks their leases
+	memberCount int         // what the window adds to the stage's memberCount
+	emitBy      int64       // the wall-clock time after which holding its messages risks their leases
+	early       *earlyState // nil unless the stage has early results
 	side        uint8
 	isPartial   bool
 	isRemoved   bool // it has been closed, or another session has absorbed it
@@ -44,13 +46,20 @@ type memoryStage[K comparable, A, V any] struct {
 
 	timelines [2]map[K]eventtime.Timeline[memoryState[K, A]] // by side
 	open      []*memoryWindow[K, A]                          // in order of creation; it includes removed windows
-	watermark eventtime.Watermark
+	watermark int64
 	// minEnd and minEmitBy are lower bounds over open, which spare most scans of it.
 	minEnd, minEmitBy        int64
 	closed                   eventtime.Span // covers every window that has been closed
 	windowCount, memberCount int
 	serial                   uint64
 	revision                 int64
+	// firstPart is random, so that the parts of replicas and of restarts differ. It leaves every part exact as a float64.
+	firstPart int64
+
+	// copyValue returns the value of an open window. changed lists the windows whose next early results are due at earlyAt.
+	copyValue func(A) (V, error)
+	changed   []*memoryWindow[K, A]
+	earlyAt   int64
 
 	openWindowsMetric, membersMetric, earlyWindowsMetric, limitReachedMetric atomic.Int64
 }
@@ -61,6 +70,7 @@ func newMemoryStage[K comparable, A, V any](c *config) *memoryStage[K, A, V] {
 		inputSet: inputSet{config: c}, output: operator.AddOutput[Result[K, V]](stage), properties: stage.GetProperties(),
 		maxWindows: maxWindowsSetting.Get(stage, defaultMaxWindows), maxMembers: maxMembersSetting.Get(stage, defaultMaxMembers),
 		timelines: [2]map[K]eventtime.Timeline[memoryState[K, A]]{{}, {}}, minEnd: math.MaxInt64, minEmitBy: math.MaxInt64,
+		watermark: eventtime.Unknown, firstPart: 1 + rand.Int64N(1<<52),
 	}
 	// An ordered input keeps up to two samples open, which must fit well within the limits.
 	m.sampleLimit = min(maxSampleSize, m.maxWindows/4, m.maxMembers/4)
@@ -86,18 +96,33 @@ func (m *memoryStage[K, A, V]) run() {
 			m.publishMetrics()
 			return
 		}
-		m.advanceWatermark(false)
-		if m.now >= m.minEmitBy {
-			m.closeAtLimit(func(w *memoryWindow[K, A]) bool { return m.now >= w.GetState().emitBy })
+		if m.isTickDue() {
+			m.advanceWatermark(false)
+		}
+		if len(m.changed) > 0 && m.clock.Now >= m.earlyAt {
+			m.emitEarlyResults()
+		}
+		if m.clock.Now >= m.minEmitBy {
+			m.closeAtLimit(func(w *memoryWindow[K, A]) bool { return m.clock.Now >= w.GetState().emitBy })
 		}
 		if !hasRead {
 			m.closeBlockingWindows()
 		}
 		m.publishMetrics()
 		if !hasRead {
-			m.waitForInput(m.windowCount > 0)
+			m.waitForInput(m.computeTimeout())
 		}
 	}
+}
+
+func (m *memoryStage[K, A, V]) computeTimeout() time.Duration {
+	switch {
+	case m.windowCount == 0:
+		return 0
+	case len(m.changed) > 0:
+		return min(eventtime.SampleInterval, max(time.Duration(m.earlyAt-m.clock.Now), time.Millisecond))
+	}
+	return eventtime.SampleInterval
 }
 
 func (m *memoryStage[K, A, V]) publishMetrics() {
@@ -121,7 +146,7 @@ func (m *memoryStage[K, A, V]) holdMember(state *memoryState[K, A], handle opera
 	if m.properties.FromBroker {
 		if origin := operator.GetOrigin(handle); !origin.HoldUntil.IsZero() {
 			// Half of the remaining time is left for the later stages.
-			state.emitBy = min(state.emitBy, m.now+int64(time.Until(origin.HoldUntil)/2))
+			state.emitBy = min(state.emitBy, m.clock.Now+int64(time.Until(origin.HoldUntil)/2))
 			m.minEmitBy = min(m.minEmitBy, state.emitBy)
 		}
 	}
@@ -134,7 +159,7 @@ func (m *memoryStage[K, A, V]) holdMember(state *memoryState[K, A], handle opera
 
 // checkSampleAndLimits follows the addition of inputs, and may close windows.
 func (m *memoryStage[K, A, V]) checkSampleAndLimits() {
-	if m.watermark.SampleSize >= m.sampleLimit {
+	if m.sampleSize >= m.sampleLimit {
 		m.advanceWatermark(true)
 	}
 	if m.windowCount > m.maxWindows || m.memberCount > m.maxMembers {
@@ -143,10 +168,11 @@ func (m *memoryStage[K, A, V]) checkSampleAndLimits() {
 }
 
 func (m *memoryStage[K, A, V]) advanceWatermark(isSampleFull bool) {
-	_, active := m.listInputs(eventtime.IdleTimeout)
-	watermark, ok := m.watermark.Advance(m.now, active, isSampleFull)
-	through := watermark - int64(m.grace)
-	if hasManyRemoved := len(m.open) > 2*m.windowCount+maxSampleSize; ok && (through >= m.minEnd || hasManyRemoved) {
+	if m.watermark = m.computeWatermark(m.watermark, isSampleFull); m.watermark == eventtime.Idle {
+		m.watermark = m.clock.Now - int64(m.idleTimeout)
+	}
+	through := max(m.watermark, eventtime.Unknown+int64(m.grace)) - int64(m.grace)
+	if hasManyRemoved := len(m.open) > 2*m.windowCount+maxSampleSize; through >= m.minEnd || hasManyRemoved {
 		m.closeWindows(false, func(w *memoryWindow[K, A]) bool { return w.GetSpan().End <= through })
 	}
 }
@@ -168,10 +194,12 @@ func (m *memoryStage[K, A, V]) closeBlockingWindows() {
 	if !m.properties.BlocksSuccessors || m.windowCount == 0 {
 		return
 	}
-	if starved, _ := m.listInputs(starvationTimeout); starved != 0 {
-		m.closeAtLimit(func(w *memoryWindow[K, A]) bool {
-			return starved&(1<<w.GetState().side) != 0 && w.GetState().handles.isBlocking()
-		})
+	for side, input := range m.inputs {
+		if m.isStarved(input) {
+			m.closeAtLimit(func(w *memoryWindow[K, A]) bool {
+				return int(w.GetState().side) == side && w.GetState().handles.isBlocking()
+			})
+		}
 	}
 }
 
@@ -241,9 +269,27 @@ func (m *memoryStage[K, A, V]) removeWindows(windows []*memoryWindow[K, A]) {
 	}
 }
 
-func (m *memoryStage[K, A, V]) emitResult(key K, span eventtime.Span, value V, isPartial bool, handle operator.Handle) {
+// getPart returns the part of the result that w would give now.
+func (m *memoryStage[K, A, V]) getPart(w *memoryWindow[K, A]) int64 {
+	if !w.GetState().isPartial {
+		return 0
+	}
+	return m.firstPart + int64(w.Key.Serial)
+}
+
+func (m *memoryStage[K, A, V]) newResult(key K, span eventtime.Span, part int64, value V) Result[K, V] {
 	m.revision++
-	result := newResult(&m.spec, key, span, value)
-	result.Revision, result.Partial = m.revision, isPartial
+	result := newResult[K, V](&m.spec, key, span, part, m.revision)
+	result.Value = value
+	return result
+}
+
+// emitWindowResult emits the value of w, after retracting the early results that it does not replace.
+func (m *memoryStage[K, A, V]) emitWindowResult(w *memoryWindow[K, A], value V, isEarly bool, handle operator.Handle) {
+	if w.GetState().early != nil {
+		handle = m.retractEarlyResults(w, handle)
+	}
+	result := m.newResult(w.GetState().key, w.GetSpan(), m.getPart(w), value)
+	result.Early = isEarly
 	m.output.Emit(operator.Item[Result[K, V]]{Value: result, Handle: handle})
 }

@@ -34,9 +34,12 @@ type memoryFold[K comparable, T, A, V any] struct {
 func foldInMemory[K comparable, T, A, V any](c *config, input *keyedInput[K, T], f fold[T, A, V]) stream.Stream[Result[K, V]] {
 	m := &memoryFold[K, T, A, V]{memoryStage: newMemoryStage[K, A, V](c), input: input, fold: f}
 	m.finishWindow, m.addValueFunc, m.addRunFunc = m.emitWindow, m.addValue, m.addRun
+	if c.earlyInterval > 0 {
+		m.copyValue = newValueCopier(c.stage, f)
+	}
 	state := m.addInput(input.Input, func(item *operator.Item[T]) bool {
 		if m.addItem(item); m.isInRun {
-			m.buffered = builtin.PollBuffered(input.Input, max(min(m.sampleLimit-m.watermark.SampleSize, m.maxMembers-m.memberCount), 0))
+			m.buffered = builtin.PollBuffered(input.Input, max(min(m.sampleLimit-m.sampleSize, m.maxMembers-m.memberCount), 0))
 			m.addBuffered()
 		}
 		return true
@@ -86,20 +89,23 @@ func (m *memoryFold[K, T, A, V]) addValue(value T) (err error) {
 			m.absorbSession(state, absorbed.GetState())
 		}
 		m.fold.add(&state.accumulator, value, m.eventTime)
+		if m.earlyInterval > 0 {
+			m.markChanged(w)
+		}
 		m.states, span = append(m.states, state), span.Shift(m.spec.Slide)
 	}
-	m.isInRun = m.states[0] == previous && m.spec.Size == m.spec.Slide
+	m.isInRun = m.states[0] == previous && m.spec.Size == m.spec.Slide && m.earlyInterval == 0
 	return nil
 }
 
 func (m *memoryFold[K, T, A, V]) addHandle(handle operator.Handle) {
+	m.observeInput(0, handle, m.eventTime, len(m.states))
 	if len(m.states) > 1 {
 		handle = operator.Split(handle, len(m.states))
 	}
 	for _, state := range m.states {
 		m.holdMember(state, handle, m.fold.keepsMembers)
 	}
-	m.watermark.Observe(1, m.eventTime, m.now, len(m.states))
 	m.checkSampleAndLimits()
 }
 
@@ -121,7 +127,8 @@ func (m *memoryFold[K, T, A, V]) addBuffered() {
 // addRun adds the buffered items that have the handle, the key and the tumbling window of the last input.
 func (m *memoryFold[K, T, A, V]) addRun(struct{}) (_ struct{}) {
 	state, span, items := m.states[0], m.firstSpan, m.buffered
-	var takenCount int // includes an item that causes a panic, which Apply then settles
+	sources := m.inputs[0].findSources(state.handles.first) // local ones, which have no partitions
+	var takenCount int                                      // includes an item that causes a panic, which Apply then settles
 	defer func() { m.buffered = items[takenCount:] }()
 	for i := range items {
 		item := &items[i]
@@ -135,8 +142,11 @@ func (m *memoryFold[K, T, A, V]) addRun(struct{}) (_ struct{}) {
 			return
 		}
 		m.fold.add(&state.accumulator, item.Value, eventTime)
+		m.sampleSize++
+		for _, source := range sources {
+			source.watermark.Observe(eventTime, &m.clock)
+		}
 		m.stage.Finish(item.Handle, nil) // as handleSet.addHandle does with a repeat
-		m.watermark.Observe(1, eventTime, m.now, 1)
 		if m.fold.keepsMembers {
 			state.memberCount, m.memberCount = state.memberCount+1, m.memberCount+1
 		}
@@ -148,6 +158,7 @@ func (m *memoryFold[K, T, A, V]) absorbSession(state, absorbed *memoryState[K, A
 	other := *absorbed
 	*absorbed = memoryState[K, A]{isRemoved: true}
 	m.windowCount--
+	state.absorbEarlyResults(other.early)
 	state.handles.mergeSet(m.stage, other.handles, m.properties.FromBroker)
 	state.emitBy, state.isPartial = min(state.emitBy, other.emitBy), state.isPartial || other.isPartial
 
@@ -169,6 +180,6 @@ func (m *memoryFold[K, T, A, V]) emitWindow(w *memoryWindow[K, A], handle operat
 	if state.isCorrupt {
 		m.stage.Finish(handle, errCorruptWindow)
 	} else if value, ok := operator.Apply(m.stage, &operator.Item[A]{Value: state.accumulator, Handle: handle}, m.fold.finish); ok {
-		m.emitResult(state.key, w.GetSpan(), value, state.isPartial, handle)
+		m.emitWindowResult(w, value, false, handle)
 	}
 }

@@ -44,6 +44,7 @@ func (m memoryJoin[K, L, R]) addSide[T any](input *keyedInput[K, T], wrapValue f
 }
 
 func (m memoryJoin[K, L, R]) joinValue(side int, key K, eventTime int64, value Pair[L, R], handle operator.Handle) {
+	m.observeInput(side, handle, eventTime, 1)
 	span, _ := m.spec.Assign(eventTime)
 	timeline, partners := m.timelines[side][key], m.timelines[1-side][key]
 	w := m.openWindow(&timeline, side, key, span)
@@ -57,7 +58,6 @@ func (m memoryJoin[K, L, R]) joinValue(side int, key K, eventTime int64, value P
 			m.emitPair(partner, w)
 		}
 	}
-	m.watermark.Observe(1<<side, eventTime, m.now, 1)
 	m.checkSampleAndLimits()
 }
 
@@ -70,13 +70,18 @@ func (m memoryJoin[K, L, R]) emitPair(left, right *memoryWindow[K, joinEntry[L, 
 	}
 	span, _ := m.spec.Assign(min(left.GetSpan().Start, right.GetSpan().Start))
 	pair := Pair[L, R]{left.GetState().accumulator.value.Left, right.GetState().accumulator.value.Right}
-	m.emitResult(left.GetState().key, span, pair, m.properties.FromBroker, handles.combineHandles())
+	var part int64
+	if m.properties.FromBroker {
+		m.serial++
+		part = m.firstPart + int64(m.serial)
+	}
+	m.output.Emit(operator.Item[Result[K, Pair[L, R]]]{Value: m.newResult(left.GetState().key, span, part, pair), Handle: handles.combineHandles()})
 }
 
 func (m memoryJoin[K, L, R]) emitIfUnmatched(w *memoryWindow[K, joinEntry[L, R]], handle operator.Handle) {
 	if state := w.GetState(); state.accumulator.isMatched {
 		m.stage.Finish(handle, nil)
 	} else {
-		m.emitResult(state.key, w.GetSpan(), state.accumulator.value, state.isPartial, handle)
+		m.emitWindowResult(w, state.accumulator.value, false, handle)
 	}
 }

@@ -16,6 +16,7 @@ import (
 
 const (
 	defaultMaxClockSkew = 12 * time.Hour
+	defaultIdleTimeout  = 2 * time.Second
 	defaultRetention    = 4 * 24 * time.Hour
 	defaultMaxWindows   = 2_000_000
 	defaultMaxMembers   = 10_000_000
@@ -30,11 +31,13 @@ var (
 		value := reflect.ValueOf(store)
 		return argument.RequireNonNil("store", store != nil && (value.Kind() != reflect.Pointer || !value.IsNil()))
 	})
-	graceSetting      = operator.NewSetting("Grace", func(d time.Duration) error { return validateDuration("grace", d) })
-	clockSkewSetting  = operator.NewSetting("MaxClockSkew", func(d time.Duration) error { return validateDuration("skew", d) })
-	retentionSetting  = operator.NewSetting("Retention", func(d time.Duration) error { return validatePositiveDuration("retention", d) })
-	maxWindowsSetting = operator.NewSetting("MaxWindows", func(n int) error { return argument.RequirePositive("count", n) })
-	maxMembersSetting = operator.NewSetting("MaxMembers", func(n int) error { return argument.RequirePositive("count", n) })
+	graceSetting        = operator.NewSetting("Grace", func(d time.Duration) error { return validateDuration("grace", d) })
+	clockSkewSetting    = operator.NewSetting("MaxClockSkew", func(d time.Duration) error { return validateDuration("skew", d) })
+	idleTimeoutSetting  = operator.NewSetting("IdleTimeout", func(d time.Duration) error { return validatePositiveDuration("timeout", d) })
+	earlyResultsSetting = operator.NewSetting("EarlyResults", func(d time.Duration) error { return validatePositiveDuration("interval", d) })
+	retentionSetting    = operator.NewSetting("Retention", func(d time.Duration) error { return validatePositiveDuration("retention", d) })
+	maxWindowsSetting   = operator.NewSetting("MaxWindows", func(n int) error { return argument.RequirePositive("count", n) })
+	maxMembersSetting   = operator.NewSetting("MaxMembers", func(n int) error { return argument.RequirePositive("count", n) })
 
 	// typedSettings holds the settings whose values have a type parameter, by the type of the value.
 	typedSettings sync.Map
@@ -52,6 +55,16 @@ func InStore(store Store) stream.Option { return inStoreSetting.NewOption(store)
 // revisions when inputs are out of order. The default is 0.
 func Grace(duration time.Duration) stream.Option { return graceSetting.NewOption(duration) }
 
+// IdleTimeout sets how long a source must be silent before it stops keeping windows open. A source for which longer silences
+// are usual gets more time, and a slice or an unhealthy source is never idle. The default is two seconds.
+func IdleTimeout(timeout time.Duration) stream.Option { return idleTimeoutSetting.NewOption(timeout) }
+
+// EarlyResults also emits each open window that has changed, about once in interval, with [Result.Early] set. In memory,
+// [Aggregate] copies its accumulator as a store would encode it, so it may need a [Codec]. A [Join] has no early results.
+func EarlyResults(interval time.Duration) stream.Option {
+	return earlyResultsSetting.NewOption(interval)
+}
+
 // MaxClockSkew sets how far ahead of the wall clock an event time may be. A later one fails its input. The default is 12 hours.
 func MaxClockSkew(skew time.Duration) stream.Option { return clockSkewSetting.NewOption(skew) }
 
@@ -68,13 +81,14 @@ func MaxWindows(count int) stream.Option { return maxWindowsSetting.NewOption(co
 func MaxMembers(count int) stream.Option { return maxMembersSetting.NewOption(count) }
 
 // IdentifyBy has a store treat inputs of type T as duplicates if they have the same key and the same ID. The default ID
-// is the source's address and the message's ID, which does not recognize a message that its producer sent twice.
+// is the source's address and the message's ID, or a Kafka record's topic, partition, offset and timestamp. It does not
+// recognize a message that its producer sent twice.
 //
 // Run requires this option when an input is not exactly one message: from a local source, or after FlatMap, Tee, Batch or
 // Via. So does a source without message IDs, such as a submitter. A [Join] of two types takes one for each.
 func IdentifyBy[T any](getID func(T) string) stream.Option { return getIDSetting[T]().NewOption(getID) }
 
-// Codec sets how a store encodes the inputs or keys of type T. Keys must have the same encoding exactly when they are
+// Codec sets how a store encodes the inputs, keys or accumulators of type T. Keys must have the same encoding exactly when they are
 // equal. By default a string is stored as it is and any other type as JSON, and Run rejects a type that JSON would
 // silently change, such as one with an unexported field. decode must not change its argument.
 func Codec[T any](encode func(T) ([]byte, error), decode func([]byte) (T, error)) stream.Option {

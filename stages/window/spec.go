@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice/internal/argument"
@@ -17,7 +18,8 @@ const (
 	maxOverlap = 10_000
 )
 
-// Spec says which windows an input belongs to. Create one with [Tumbling], [Sliding] or [Session].
+// Spec says which windows an input belongs to. Create one with [Tumbling], [Sliding], [Session], [Days], [Weeks]
+// or [Months].
 type Spec struct{ spec eventtime.Spec }
 
 // Tumbling returns consecutive windows of size, which start at its multiples since the Unix epoch.
@@ -35,11 +37,40 @@ func Session(gap time.Duration) Spec {
 	return Spec{eventtime.Spec{Kind: eventtime.Session, Size: int64(gap)}}
 }
 
+// Days returns a window for each calendar day in location. A day on which the clocks change is shorter or longer than 24 hours.
+func Days(location *time.Location) Spec { return newCalendarSpec(eventtime.Day, location, time.Sunday) }
+
+// Weeks returns a window for each calendar week in location. A week starts on firstDay.
+func Weeks(location *time.Location, firstDay time.Weekday) Spec {
+	return newCalendarSpec(eventtime.Week, location, firstDay)
+}
+
+// Months returns a window for each calendar month in location.
+func Months(location *time.Location) Spec {
+	return newCalendarSpec(eventtime.Month, location, time.Sunday)
+}
+
+func newCalendarSpec(unit eventtime.Unit, location *time.Location, firstDay time.Weekday) Spec {
+	spec := eventtime.Spec{Kind: eventtime.Calendar, Unit: unit, FirstDay: firstDay, Location: location, Zone: location.String()}
+	if location != nil && location != time.UTC {
+		// The name of a zone without transitions, such as one from time.FixedZone, does not determine its offset.
+		if start, end := time.Unix(0, 0).In(location).ZoneBounds(); start.IsZero() && end.IsZero() {
+			spec.Zone += strings.TrimPrefix(time.Unix(0, 0).In(location).Format(" -07:00:00"), " +00:00:00")
+		}
+	}
+	return Spec{spec}
+}
+
 func validateSpec(spec eventtime.Spec) error {
 	size, slide := time.Duration(spec.Size), time.Duration(spec.Slide)
 	switch spec.Kind {
 	case "":
-		return errors.New("spec is the zero value: pass window.Tumbling, window.Sliding or window.Session")
+		return errors.New("spec is the zero value: pass window.Tumbling, window.Sliding, window.Session or a calendar spec such as window.Days")
+	case eventtime.Calendar:
+		if spec.FirstDay < time.Sunday || spec.FirstDay > time.Saturday {
+			return fmt.Errorf("firstDay is %d: it must be from time.Sunday to time.Saturday", spec.FirstDay)
+		}
+		return argument.RequireNonNil("location", spec.Location != nil)
 	case eventtime.Session:
 		return validatePositiveDuration("gap", size)
 	case eventtime.Join:

@@ -2,8 +2,11 @@ package window
 
 import (
 	"cmp"
+	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -13,68 +16,92 @@ import (
 	"github.com/sluice/sluice/internal/backoff"
 	"github.com/sluice/sluice/stages/window/internal/codec"
 	"github.com/sluice/sluice/stages/window/internal/durable"
+	"github.com/sluice/sluice/stages/window/internal/storage"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
 )
 
-// In a store, a window stage is two stages of the pipeline: a storeWriter, which is a sink, and a resultSource, which is a
-// broker. This file connects them to the user's types.
+// In a store, a window stage is three stages of the pipeline: a storeWriter, which is a sink; a source of claims, whose
+// driver is a resultDriver; and a builder, which gives each its value. This file connects them to the user's types.
 
 const maxNameBytes = 200
 
 // storeBackoff spaces the retries of a call to the store.
 var storeBackoff = backoff.Policy{Base: 100 * time.Millisecond, Max: 5 * time.Second}
 
-// valueBuilder computes the value of one claimed result.
-type valueBuilder[V any] struct {
-	addMember  func(eventTime int64, data []byte) error
-	buildValue func() (V, error)
-}
-
 func foldInStore[K comparable, T, A, V any](c *config, input *keyedInput[K, T], f fold[T, A, V]) stream.Stream[Result[K, V]] {
-	writer, keyCodec, valueCodec := newStoreWriter(c), readCodec[K](c.stage, true), readCodec[T](c.stage, false)
+	writer := newStoreWriter(c)
+	types := &writer.state.Types
+	keyCodec, valueCodec := readCodec[K](c.stage, true, &types.Key), readCodec[T](c.stage, false, &types.Values[0])
 	writer.addEncodedInput(input, keyCodec, valueCodec)
-	var maxMembers int
+	maxMembers := math.MaxInt
 	if f.keepsMembers {
 		maxMembers = maxMembersSetting.Get(c.stage, defaultMaxMembers)
 		c.stage.Describe("max_members", maxMembers)
 	}
-	return addResultSource(writer, keyCodec, func(claim *durable.Claim) valueBuilder[V] {
-		var accumulator A
-		var memberCount int
-		return valueBuilder[V]{
-			addMember: func(eventTime int64, data []byte) error {
-				if memberCount++; f.keepsMembers && memberCount > maxMembers {
-					writer.limitReachedMetric.Add(1)
-					return fmt.Errorf("the window has more than %d members: raise window.MaxMembers, or use window.Aggregate", maxMembers)
-				}
-				value, err := valueCodec.Decode(data)
-				if err == nil {
-					f.add(&accumulator, value, eventTime)
-				}
-				return err
-			},
-			buildValue: func() (value V, err error) {
-				if !claim.IsRetraction {
-					value = f.finish(accumulator)
-				}
-				return value, nil
-			},
+	folder := &durable.Folder{
+		New: func() durable.Accumulator { return new(countedAccumulator[A]) },
+		Add: func(accumulator durable.Accumulator, eventTime int64, data []byte) error {
+			counted := accumulator.(*countedAccumulator[A])
+			if counted.addCount++; counted.addCount > maxMembers {
+				writer.limitReachedMetric.Add(1)
+				return fmt.Errorf("the window has more than %d members: raise window.MaxMembers, or use window.Aggregate", maxMembers)
+			}
+			value, err := valueCodec.Decode(data)
+			if err == nil {
+				f.add(&counted.value, value, eventTime)
+			}
+			return err
+		},
+	}
+	writer.state.CachesAccumulators = f.readCodec != nil && enableCache(c.stage, f, folder)
+	return addResultStages(writer, folder, keyCodec, func(_ *durable.Claim, accumulator durable.Accumulator) (value V, _ error) {
+		if accumulator != nil {
+			value = f.finish(accumulator.(*countedAccumulator[A]).value)
 		}
+		return value, nil
 	})
 }
 
+// countedAccumulator lets a limit apply to an accumulator that grows with each member.
+type countedAccumulator[A any] struct {
+	value    A
+	addCount int
+}
+
+func enableCache[T, A, V any](stage *operator.Stage, f fold[T, A, V], folder *durable.Folder) (isEnabled bool) {
+	accumulatorCodec, err := f.readCodec(stage)
+	isEnabled = f.merge != nil && err == nil
+	if stage.Describe("caches_accumulators", isEnabled); f.merge != nil && err != nil {
+		stage.GetLogger().Warn("accumulators are not cached, so each result folds all its members: change their type, or pass window.Codec", "reason", err.Error())
+	}
+	if isEnabled {
+		folder.Merge = func(accumulator, other durable.Accumulator) {
+			f.merge(&accumulator.(*countedAccumulator[A]).value, other.(*countedAccumulator[A]).value)
+		}
+		folder.Encode = func(accumulator durable.Accumulator) ([]byte, error) {
+			return accumulatorCodec.EncodeChecked(accumulator.(*countedAccumulator[A]).value, maxValueBytes)
+		}
+		folder.Decode = func(data []byte) (durable.Accumulator, error) {
+			value, err := accumulatorCodec.Decode(data)
+			return &countedAccumulator[A]{value: value}, err
+		}
+		folder.GetVersion = sync.OnceValue(func() uint64 { return codec.ComputeCodeVersion(f.userFunctions...) })
+	}
+	return isEnabled
+}
+
 func joinInStore[K comparable, L, R any](c *config, left *keyedInput[K, L], right *keyedInput[K, R]) stream.Stream[Result[K, Pair[L, R]]] {
-	writer, keyCodec := newStoreWriter(c), readCodec[K](c.stage, true)
-	leftCodec, rightCodec := readCodec[L](c.stage, false), readCodec[R](c.stage, false)
+	writer := newStoreWriter(c)
+	types := &writer.state.Types
+	keyCodec := readCodec[K](c.stage, true, &types.Key)
+	leftCodec, rightCodec := readCodec[L](c.stage, false, &types.Values[0]), readCodec[R](c.stage, false, &types.Values[1])
 	writer.addEncodedInput(left, keyCodec, leftCodec)
 	writer.addEncodedInput(right, keyCodec, rightCodec)
-	return addResultSource(writer, keyCodec, func(claim *durable.Claim) valueBuilder[Pair[L, R]] {
-		return valueBuilder[Pair[L, R]]{buildValue: func() (Pair[L, R], error) {
-			leftValue, leftErr := decodeSide(leftCodec, claim, 0)
-			rightValue, rightErr := decodeSide(rightCodec, claim, 1)
-			return Pair[L, R]{leftValue, rightValue}, cmp.Or(leftErr, rightErr)
-		}}
+	return addResultStages(writer, &durable.Folder{}, keyCodec, func(claim *durable.Claim, _ durable.Accumulator) (Pair[L, R], error) {
+		leftValue, leftErr := decodeSide(leftCodec, claim, 0)
+		rightValue, rightErr := decodeSide(rightCodec, claim, 1)
+		return Pair[L, R]{leftValue, rightValue}, cmp.Or(leftErr, rightErr)
 	})
 }
 
@@ -84,17 +111,6 @@ func decodeSide[T any](valueCodec codec.Codec[T], claim *durable.Claim, side int
 	}
 	value, err := valueCodec.Decode(claim.Values[side])
 	return &value, err
-}
-
-func readCodec[T any](stage *operator.Stage, isKey bool) codec.Codec[T] {
-	if given := getCodecSetting[T]().Get(stage, codec.Codec[T]{}); given.Encode != nil {
-		return given
-	}
-	defaultCodec, err := codec.NewDefault[T](isKey)
-	if err != nil {
-		stage.AddBuildErrors(fmt.Errorf("a store cannot keep this type as JSON: %w: change the type, or pass window.Codec", err))
-	}
-	return defaultCodec
 }
 
 func newDurableStage(c *config) *durable.Stage {
@@ -107,44 +123,27 @@ func newDurableStage(c *config) *durable.Stage {
 	retention := retentionSetting.Get(c.stage, defaultRetention)
 	c.stage.Describe("mode", "store")
 	c.stage.Describe("retention", retention)
-	return &durable.Stage{Store: c.store, Name: info.Stage, Spec: c.spec, Grace: c.grace, Retention: retention}
-}
-
-// storeHealth records the results of one stage's calls to the store. It logs the start and the end of an outage.
-type storeHealth struct {
-	stage      *operator.Stage
-	errorCount atomic.Int64
-
-	mu      sync.Mutex
-	lastErr error
-}
-
-func newStoreHealth(stage *operator.Stage) *storeHealth {
-	h := &storeHealth{stage: stage}
-	stage.AddHealthCheck(func() error {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		return h.lastErr
-	})
-	return h
-}
-
-// recordCall records the result of a call, and drains the pipeline if no retry can succeed.
-func (h *storeHealth) recordCall(err error) {
-	if err != nil {
-		h.errorCount.Add(1)
-		err = fmt.Errorf("the window store failed: %w", err)
+	return &durable.Stage{
+		Store: c.store, Name: info.Stage, Spec: c.spec, Grace: c.grace, Retention: retention,
+		IdleTimeout: c.idleTimeout, EarlyInterval: c.earlyInterval, Replica: rand.Text(),
 	}
-	h.mu.Lock()
-	wasHealthy := h.lastErr == nil
-	h.lastErr = err
-	h.mu.Unlock()
-	switch {
-	case errors.Is(err, durable.ErrIncompatibleState):
-		h.stage.DrainWithError(err)
-	case err != nil && wasHealthy:
-		h.stage.GetLogger().Error("the window store is unavailable, so its calls are retried", "error", err.Error())
-	case err == nil && !wasHealthy:
-		h.stage.GetLogger().Info("the window store is available again")
+}
+
+// storeErrors counts the failed calls of one stage to the store.
+type storeErrors struct {
+	stage *operator.Stage
+	count atomic.Int64
+}
+
+// classifyError counts err. If no retry can succeed, it drains the pipeline and marks err as permanent.
+func (e *storeErrors) classifyError(err error) error {
+	if err == nil || errors.Is(err, context.Canceled) {
+		return err
 	}
+	e.count.Add(1)
+	if errors.Is(err, durable.ErrIncompatibleState) || errors.Is(err, storage.ErrMisconfigured) {
+		e.stage.DrainWithError(err)
+		return stream.Permanent(err)
+	}
+	return err
 }

@@ -55,7 +55,7 @@ func TestADrainLeavesOpenWindowsForTheNextRun(t *testing.T) {
 	})
 }
 
-func TestASlowResultKeepsItsLeaseAndADrainReleasesTheOthers(t *testing.T) {
+func TestASlowResultKeepsItsLeaseAndLeavesTheOthersToOtherReplicas(t *testing.T) {
 	runInBubble(t, func(t *testing.T, is *is.I) {
 		opts, input := buildStoreOptions(memstore.New()), make(chan event)
 		slow, other := newPipeline(), newPipeline()
@@ -68,12 +68,12 @@ func TestASlowResultKeepsItsLeaseAndADrainReleasesTheOthers(t *testing.T) {
 		otherResults := addRecorder(collectMinutes(opts...)(stream.FromChan(other, make(chan event))))
 		startPipeline(t, other)
 		time.Sleep(40 * time.Second)
-		is.Equal(len(otherResults.getValues()), 0)
+		is.Equal(describeResults(otherResults.getValues()), "b, c")
 
 		_ = stopSlow()
-		time.Sleep(time.Second)
+		time.Sleep(time.Minute)
 		is.Equal(describeResults(slowResults.getValues()), "a")
-		is.Equal(len(otherResults.getValues()), 2)
+		is.Equal(describeResults(otherResults.getValues()), "b, c")
 	})
 }
 

@@ -20,24 +20,24 @@ import (
 
 // Store is a store for window.InStore. Any number of stages and pipelines can share it.
 type Store struct {
-	mu        sync.Mutex
-	states    map[string][]byte
-	records   map[storage.RecordID]*indexedRecord
-	bySeries  index[storage.Digest]
-	byQueue   index[queueID]
-	memberIDs map[storage.Digest]bool
-	members   map[storage.Digest]*memberList
+	mu          sync.Mutex
+	states      map[string][]byte
+	records     map[storage.RecordID]*indexedRecord
+	bySeries    index[storage.Digest]
+	byQueue     index[queueID]
+	memberTimes map[storage.Digest]int64 // by ID
+	members     map[storage.Digest]*memberList
 }
 
 // New returns an empty store.
 func New() *Store {
 	return &Store{
-		states:    map[string][]byte{},
-		records:   map[storage.RecordID]*indexedRecord{},
-		bySeries:  index[storage.Digest]{},
-		byQueue:   index[queueID]{},
-		memberIDs: map[storage.Digest]bool{},
-		members:   map[storage.Digest]*memberList{},
+		states:      map[string][]byte{},
+		records:     map[storage.RecordID]*indexedRecord{},
+		bySeries:    index[storage.Digest]{},
+		byQueue:     index[queueID]{},
+		memberTimes: map[storage.Digest]int64{},
+		members:     map[storage.Digest]*memberList{},
 	}
 }
 
@@ -72,20 +72,30 @@ func (x index[K]) remove(key K, node *indexNode) {
 
 // memberList is the members of one series, which are sorted only when they are read.
 type memberList struct {
-	members  []storage.Member
-	isSorted bool
+	members     []storage.Member
+	sortedCount int
 }
 
 func compareMembers(a, b storage.Member) int {
 	return cmp.Or(cmp.Compare(a.Time, b.Time), bytes.Compare(a.ID[:], b.ID[:]))
 }
 
+// sortMembers merges the members that were appended into the sorted ones, from the end.
+func (l *memberList) sortMembers() {
+	added := slices.Clone(l.members[l.sortedCount:])
+	slices.SortFunc(added, compareMembers)
+	end := l.sortedCount
+	for i, member := range slices.Backward(added) {
+		index, _ := slices.BinarySearchFunc(l.members[:end], member, compareMembers)
+		copy(l.members[index+i+1:], l.members[index:end])
+		l.members[index+i], end = member, index
+	}
+	l.sortedCount = len(l.members)
+}
+
 // findRange returns the indexes [from, to) of the first limit members in r.
 func (l *memberList) findRange(r storage.MemberRange, limit int) (from, to int) {
-	if !l.isSorted {
-		slices.SortFunc(l.members, compareMembers)
-		l.isSorted = true
-	}
+	l.sortMembers()
 	from, _ = slices.BinarySearchFunc(l.members, storage.Member{Time: r.MinTime, ID: r.MinID}, compareMembers)
 	to, _ = slices.BinarySearchFunc(l.members, storage.Member{Time: r.MaxTime + 1}, compareMembers)
 	return from, min(max(from, to), from+limit)
@@ -102,16 +112,16 @@ func (s *Store) Transact(ctx context.Context, stage string, request storage.Requ
 	if err != nil {
 		return 0, err
 	}
-	for _, member := range request.Members {
+	for _, member := range slices.Concat(request.Members, changes.InsertMembers) {
 		s.insertMember(member)
 	}
 	if changes.State != nil {
 		s.states[stage] = changes.State
 	}
-	for _, id := range changes.Delete {
-		s.deleteRecord(stage, id)
+	for _, record := range changes.Delete {
+		s.deleteRecord(stage, record.RecordID)
 	}
-	for _, record := range changes.Put {
+	for _, record := range slices.Concat(changes.Insert, changes.Update) {
 		s.putRecord(stage, record)
 	}
 	for _, r := range changes.DeleteMembers {
@@ -123,7 +133,7 @@ func (s *Store) Transact(ctx context.Context, stage string, request storage.Requ
 func (s *Store) readSnapshot(stage string, request storage.Request) storage.Snapshot {
 	snapshot := storage.Snapshot{Now: time.Now().UnixNano(), State: s.states[stage]}
 	for _, member := range request.Members {
-		if !s.memberIDs[member.ID] {
+		if !s.isDuplicate(member) {
 			snapshot.Inserted = append(snapshot.Inserted, member.ID)
 		}
 	}
@@ -167,8 +177,14 @@ func (s *Store) deleteRecord(stage string, id storage.RecordID) {
 	}
 }
 
+func (s *Store) isDuplicate(member storage.Member) bool {
+	_, hasID := s.memberTimes[member.ID]
+	formerTime, hasFormerID := s.memberTimes[member.FormerID]
+	return hasID || hasFormerID && member.FormerID != storage.Digest{} && formerTime == member.Time
+}
+
 func (s *Store) insertMember(member storage.Member) {
-	if s.memberIDs[member.ID] {
+	if s.isDuplicate(member) {
 		return
 	}
 	list := s.members[member.Series]
@@ -176,8 +192,8 @@ func (s *Store) insertMember(member storage.Member) {
 		list = &memberList{}
 		s.members[member.Series] = list
 	}
-	s.memberIDs[member.ID] = true
-	list.members, list.isSorted = append(list.members, member), false
+	s.memberTimes[member.ID], member.FormerID = member.Time, storage.Digest{}
+	list.members = append(list.members, member)
 }
 
 func (s *Store) deleteMembers(r storage.MemberRange, limit int) (deletedCount int) {
@@ -185,14 +201,20 @@ func (s *Store) deleteMembers(r storage.MemberRange, limit int) (deletedCount in
 	if list == nil {
 		return 0
 	}
-	from, to := list.findRange(r, limit)
-	for _, member := range list.members[from:to] {
-		delete(s.memberIDs, member.ID)
-	}
-	if list.members = slices.Delete(list.members, from, to); len(list.members) == 0 {
+	from, to := list.findRange(r, len(list.members))
+	kept := slices.DeleteFunc(list.members[from:to], func(member storage.Member) bool {
+		if deletedCount == limit || r.EndID != (storage.Digest{}) && bytes.Compare(member.ID[:], r.EndID[:]) >= 0 {
+			return false
+		}
+		delete(s.memberTimes, member.ID)
+		deletedCount++
+		return true
+	})
+	list.members = slices.Delete(list.members, from+len(kept), to)
+	if list.sortedCount = len(list.members); len(list.members) == 0 {
 		delete(s.members, r.Series)
 	}
-	return to - from
+	return deletedCount
 }
 
 // ReadMembers is called by window stages.

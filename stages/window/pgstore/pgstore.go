@@ -16,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/sluice/sluice/internal/pgsql"
 	"github.com/sluice/sluice/stages/window/internal/storage"
 )
 
@@ -24,7 +25,7 @@ import (
 type Store struct{ pool *pgxpool.Pool }
 
 // New returns a store on pool, and creates its tables if they do not exist. Replicas may call it concurrently.
-// It fails if the tables have a schema version that this release does not support.
+// It fails if the tables have a schema version that this release does not support, or if the role lacks one of [Grants].
 func New(ctx context.Context, pool *pgxpool.Pool) (*Store, error) {
 	if pool == nil {
 		return nil, errors.New("pgstore: pool is nil: pass the result of pgxpool.New")
@@ -46,7 +47,8 @@ func (s *Store) Transact(ctx context.Context, stage string, request storage.Requ
 	// Members are inserted before the stage is locked, so replicas do that part in parallel. There is no deadlock:
 	// all insert in the order of the IDs, and the holder of the stage's lock waits for no other lock.
 	var snapshot storage.Snapshot
-	batch := beginBatch()
+	batch := pgsql.BeginBatch()
+	pgsql.QueueTransactionTimeout(batch, conn.Conn())
 	queueInsertMembers(batch, stage, request.Members, &snapshot.Inserted)
 	queueLockAndReadState(batch, stage, &snapshot)
 	queueReadRanges(batch, request.Ranges, &snapshot.Records)
@@ -54,7 +56,7 @@ func (s *Store) Transact(ctx context.Context, stage string, request storage.Requ
 		queueScan(batch, stage, scan, &snapshot.Scanned)
 	}
 	if err := conn.SendBatch(ctx, batch).Close(); err != nil {
-		return 0, err
+		return 0, explainError(err)
 	}
 
 	changes, err := plan(snapshot)
@@ -64,34 +66,20 @@ func (s *Store) Transact(ctx context.Context, stage string, request storage.Requ
 	}
 	batch = &pgx.Batch{}
 	queueDeleteRecords(batch, changes.Delete)
-	queuePutRecords(batch, stage, changes.Put)
+	queueUpdateRecords(batch, changes.Update)
+	queueInsertRecords(batch, stage, changes.Insert)
+	queueInsertMembers(batch, stage, changes.InsertMembers, new([]storage.Digest))
 	queueDeleteMembers(batch, changes.DeleteMembers, changes.MaxDeletedMembers, &deletedMemberCount)
 	queueWriteState(batch, stage, changes.State)
 	batch.Queue("COMMIT")
 	err = conn.SendBatch(ctx, batch).Close()
-	return deletedMemberCount, err
+	return deletedMemberCount, explainError(err)
 }
 
 // ReadMembers is called by window stages.
 func (s *Store) ReadMembers(ctx context.Context, ranges []storage.MemberRange, limit int, visit func(int, storage.Member)) error {
-	batch := beginBatch()
+	batch := pgsql.BeginBatch()
 	queueReadMembers(batch, ranges, limit, visit)
 	batch.Queue("COMMIT")
-	return s.pool.SendBatch(ctx, batch).Close()
-}
-
-// beginBatch returns a batch that starts a transaction, with settings that last until it ends.
-//
-// Every statement is meant to probe an index. The planner's alternatives are turned off, because a plan that it
-// cached while a table was empty would read the whole table for each batch. The timeout releases the stage's lock
-// if a replica freezes or loses its network between the two round trips.
-func beginBatch() *pgx.Batch {
-	batch := &pgx.Batch{}
-	batch.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
-	batch.Queue(`SELECT
-		set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
-		set_config('enable_sort', 'off', true),
-		set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true),
-		set_config('idle_in_transaction_session_timeout', '10s', true)`)
-	return batch
+	return explainError(s.pool.SendBatch(ctx, batch).Close())
 }

@@ -51,20 +51,29 @@ func TestPlansMadeForEmptyTablesReadOnlyTheRowsTheyNeed(t *testing.T) {
 		var insertion, deletion storage.Changes
 		for i := from; i < to; i++ {
 			id := storage.RecordID{Series: storage.Digest{byte(i >> 8), byte(i)}, Serial: int64(i + 1)}
-			request.Members = append(request.Members, storage.Member{ID: id.Series, Series: id.Series})
+			request.Members = append(request.Members, storage.Member{ID: id.Series, Series: id.Series, FormerID: storage.Digest{15: 1}})
 			request.Ranges = append(request.Ranges, storage.RecordRange{Series: id.Series, MaxSerial: id.Serial, Limit: 1})
-			insertion.Put = append(insertion.Put, storage.Record{RecordID: id, Data: []byte{}})
-			deletion.Delete, deletion.DeleteMembers = append(deletion.Delete, id), append(deletion.DeleteMembers, storage.MemberRange{Series: id.Series})
+			insertion.Insert = append(insertion.Insert, storage.Record{RecordID: id, Data: []byte{}})
+			deletion.DeleteMembers = append(deletion.DeleteMembers, storage.MemberRange{Series: id.Series})
 		}
 		request.Scans, deletion.MaxDeletedMembers = []storage.Scan{{Limit: 1}}, windowCount
-		_, err := store.Transact(ctx, "a", request, func(storage.Snapshot) (storage.Changes, error) { return insertion, nil })
+		_, err := store.Transact(ctx, "a", request, func(snapshot storage.Snapshot) (storage.Changes, error) {
+			if len(snapshot.Records) > 0 {
+				return storage.Changes{Update: snapshot.Records}, nil
+			}
+			return insertion, nil
+		})
 		is.NoErr(err)
 		is.NoErr(store.ReadMembers(ctx, deletion.DeleteMembers, windowCount, func(int, storage.Member) {}))
 		if !keepsRows {
-			_, err = store.Transact(ctx, "a", request, func(storage.Snapshot) (storage.Changes, error) { return deletion, nil })
+			_, err = store.Transact(ctx, "a", request, func(snapshot storage.Snapshot) (storage.Changes, error) {
+				deletion.Delete = snapshot.Records
+				return deletion, nil
+			})
 			is.NoErr(err)
 		}
 	}
+	runEveryStatement(0, 1, true)
 	runEveryStatement(0, 1, false)
 	runEveryStatement(0, windowCount, true)
 	runEveryStatement(0, windowCount, false)

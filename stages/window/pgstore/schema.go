@@ -4,16 +4,23 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/sluice/sluice/internal/pgsql"
+	"github.com/sluice/sluice/stages/window/internal/storage"
 )
 
-const schemaVersion = 1
+// Grants lists the privileges that the pool's role needs on tables that another role has created.
+const Grants = "USAGE on the schema, SELECT on sluice_window_schema, and SELECT, INSERT, UPDATE and DELETE on " +
+	"sluice_window_stages, sluice_window_members and sluice_window_records"
 
+// SchemaSQL creates the tables, for users who run their own migrations. [New] runs it if they do not exist.
+//
 // The tables are queues whose rows change often, so they are vacuumed sooner than by default. The free space in
 // sluice_window_records lets a session grow without a new index entry.
-const createTablesSQL = `
+const SchemaSQL = `
 CREATE TABLE sluice_window_schema (version integer NOT NULL);
+INSERT INTO sluice_window_schema VALUES (1);
 
 CREATE TABLE sluice_window_stages (
 	stage text COLLATE "C" PRIMARY KEY,
@@ -39,37 +46,31 @@ CREATE TABLE sluice_window_records (
 	data   bytea NOT NULL,
 	PRIMARY KEY (series, start, serial)
 ) WITH (fillfactor = 80, autovacuum_vacuum_scale_factor = 0.02);
-CREATE INDEX sluice_window_records_by_due ON sluice_window_records (stage, queue, due)`
+CREATE INDEX sluice_window_records_by_due ON sluice_window_records (stage, queue, due);
+`
 
-// ensureSchema creates the tables unless they exist, and checks their version. An advisory lock serializes replicas
-// that start together. If the tables exist it runs no DDL, so it needs no CREATE privilege.
+// checkPrivilegesSQL changes nothing. It fails as the store's statements would, if the role lacks one of their privileges.
+const checkPrivilegesSQL = `
+	WITH a AS (INSERT INTO sluice_window_stages SELECT * FROM sluice_window_stages WHERE false),
+		b AS (UPDATE sluice_window_stages SET state = state WHERE false),
+		c AS (INSERT INTO sluice_window_members SELECT * FROM sluice_window_members WHERE false),
+		d AS (DELETE FROM sluice_window_members WHERE false),
+		e AS (INSERT INTO sluice_window_records SELECT * FROM sluice_window_records WHERE false),
+		f AS (UPDATE sluice_window_records SET queue = queue, due = due, data = data WHERE false)
+	DELETE FROM sluice_window_records WHERE false`
+
 func ensureSchema(ctx context.Context, pool *pgxpool.Pool) error {
-	return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtextextended('sluice_window_schema', 0))`); err != nil {
-			return err
-		}
-		// A query of the catalog sees what was committed during the wait for the lock; to_regclass may not.
-		var exists bool
-		err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_tables
-			WHERE schemaname = current_schema() AND tablename = 'sluice_window_schema')`).Scan(&exists)
-		if err != nil {
-			return err
-		}
-		if !exists {
-			if _, err := tx.Exec(ctx, createTablesSQL); err != nil {
-				return err
-			}
-			_, err := tx.Exec(ctx, `INSERT INTO sluice_window_schema VALUES ($1)`, schemaVersion)
-			return err
-		}
-		var version int
-		if err := tx.QueryRow(ctx, `SELECT version FROM sluice_window_schema`).Scan(&version); err != nil {
-			return err
-		}
-		if version != schemaVersion {
-			return fmt.Errorf("the tables have schema version %d, but this release of Sluice requires version %d: "+
-				"use the release that created them, or another PostgreSQL schema", version, schemaVersion)
-		}
-		return nil
-	})
+	if err := pgsql.Migrate(ctx, pool, "sluice_window_schema", SchemaSQL); err != nil {
+		return explainError(err)
+	}
+	_, err := pool.Exec(ctx, checkPrivilegesSQL)
+	return explainError(err)
+}
+
+// explainError adds the cure to an error that comes from the configuration, and marks it so that it is not retried.
+func explainError(err error) error {
+	if advice := pgsql.GetAdvice(err, Grants+" (or CREATE on the schema, if pgstore.SchemaSQL has not been run)"); advice != "" {
+		return fmt.Errorf("%w: %w: %s", storage.ErrMisconfigured, err, advice)
+	}
+	return err
 }

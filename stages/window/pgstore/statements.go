@@ -1,6 +1,7 @@
 package pgstore
 
 import (
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -47,23 +48,44 @@ func onEachRow(query *pgx.QueuedQuery, targets []any, visit func()) {
 
 func collectRecords(query *pgx.QueuedQuery, records *[]storage.Record) {
 	var r storage.Record
-	targets := []any{(*digestScanner)(&r.Series), &r.Start, &r.Serial, (*int16)(&r.Queue), &r.Due, &r.Data}
+	targets := []any{(*digestScanner)(&r.Series), &r.Start, &r.Serial, (*int16)(&r.Queue), &r.Due, &r.Data, (*locatorScanner)(&r.Locator)}
 	onEachRow(query, targets, func() { *records = append(*records, r) })
+}
+
+// locatorScanner scans a ctid. A record keeps its ctid while the stage is locked, since no other transaction updates it.
+type locatorScanner uint64
+
+func (l *locatorScanner) ScanTID(value pgtype.TID) error {
+	*l = locatorScanner(value.BlockNumber)<<16 | locatorScanner(value.OffsetNumber)
+	return nil
+}
+
+func buildLocatorColumn(records []storage.Record) pgtype.FlatArray[pgtype.TID] {
+	return buildColumn(records, func(r *storage.Record) pgtype.TID {
+		return pgtype.TID{BlockNumber: uint32(r.Locator >> 16), OffsetNumber: uint16(r.Locator), Valid: true}
+	})
 }
 
 func queueInsertMembers(batch *pgx.Batch, stage string, members []storage.Member, inserted *[]storage.Digest) {
 	if len(members) == 0 {
 		return
 	}
-	query := batch.Queue(`
-		INSERT INTO sluice_window_members (stage, id, series, event_time, value)
-		SELECT $1::text, unnest($2::uuid[]), unnest($3::uuid[]), unnest($4::bigint[]), unnest($5::bytea[])
-		ON CONFLICT (id) DO NOTHING RETURNING id`,
+	rows := `SELECT $1::text, unnest($2::uuid[]), unnest($3::uuid[]), unnest($4::bigint[]), unnest($5::bytea[])`
+	arguments := []any{
 		stage,
 		buildDigestColumn(members, func(m *storage.Member) *storage.Digest { return &m.ID }),
 		buildDigestColumn(members, func(m *storage.Member) *storage.Digest { return &m.Series }),
 		buildColumn(members, func(m *storage.Member) int64 { return m.Time }),
-		buildColumn(members, func(m *storage.Member) []byte { return m.Value }))
+		buildColumn(members, func(m *storage.Member) []byte { return m.Value }),
+	}
+	if slices.ContainsFunc(members, func(m storage.Member) bool { return m.FormerID != storage.Digest{} }) {
+		rows = `SELECT $1::text, q.id, q.series, q.event_time, q.value
+			FROM unnest($2::uuid[], $3::uuid[], $4::bigint[], $5::bytea[], $6::uuid[]) AS q (id, series, event_time, value, former_id)
+			WHERE q.event_time IS DISTINCT FROM (SELECT event_time FROM sluice_window_members WHERE id = q.former_id)`
+		arguments = append(arguments, buildDigestColumn(members, func(m *storage.Member) *storage.Digest { return &m.FormerID }))
+	}
+	query := batch.Queue(`INSERT INTO sluice_window_members (stage, id, series, event_time, value) `+rows+
+		` ON CONFLICT (id) DO NOTHING RETURNING id`, arguments...)
 	var id storage.Digest
 	onEachRow(query, []any{(*digestScanner)(&id)}, func() { *inserted = append(*inserted, id) })
 }
@@ -92,7 +114,7 @@ func queueReadRanges(batch *pgx.Batch, ranges []storage.RecordRange, records *[]
 		SELECT r.* FROM unnest($1::uuid[], $2::bigint[], $3::bigint[], $4::bigint[], $5::bigint[])
 			AS q (series, min_start, max_start, max_serial, max_rows),
 		LATERAL (
-			SELECT series, start, serial, queue, due, data FROM sluice_window_records
+			SELECT series, start, serial, queue, due, data, ctid FROM sluice_window_records
 			WHERE series = q.series AND start BETWEEN q.min_start AND q.max_start AND (start, serial) <= (q.max_start, q.max_serial)
 			ORDER BY start DESC, serial DESC LIMIT q.max_rows
 		) AS r`,
@@ -106,22 +128,21 @@ func queueReadRanges(batch *pgx.Batch, ranges []storage.RecordRange, records *[]
 // queueScan reads the clock in a subquery, which is evaluated once, so that the bound is an index condition.
 func queueScan(batch *pgx.Batch, stage string, scan storage.Scan, records *[]storage.Record) {
 	collectRecords(batch.Queue(`
-		SELECT series, start, serial, queue, due, data FROM sluice_window_records
+		SELECT series, start, serial, queue, due, data, ctid FROM sluice_window_records
 		WHERE stage = $1 AND queue = $2 AND due <= (
 			SELECT $3::bigint + CASE WHEN $4::boolean THEN (extract(epoch FROM clock_timestamp()) * 1e9)::bigint ELSE 0 END)
 		ORDER BY due LIMIT $5`,
 		stage, int16(scan.Queue), scan.MaxDue, scan.IsRelative, scan.Limit), records)
 }
 
-func queuePutRecords(batch *pgx.Batch, stage string, records []storage.Record) {
+func queueInsertRecords(batch *pgx.Batch, stage string, records []storage.Record) {
 	if len(records) == 0 {
 		return
 	}
 	batch.Queue(`
 		INSERT INTO sluice_window_records (stage, series, start, serial, queue, due, data)
 		SELECT $1::text, unnest($2::uuid[]), unnest($3::bigint[]), unnest($4::bigint[]),
-			unnest($5::smallint[]), unnest($6::bigint[]), unnest($7::bytea[])
-		ON CONFLICT (series, start, serial) DO UPDATE SET queue = excluded.queue, due = excluded.due, data = excluded.data`,
+			unnest($5::smallint[]), unnest($6::bigint[]), unnest($7::bytea[])`,
 		stage,
 		buildDigestColumn(records, func(r *storage.Record) *storage.Digest { return &r.Series }),
 		buildColumn(records, func(r *storage.Record) int64 { return r.Start }),
@@ -131,19 +152,24 @@ func queuePutRecords(batch *pgx.Batch, stage string, records []storage.Record) {
 		buildColumn(records, func(r *storage.Record) []byte { return r.Data }))
 }
 
-func queueDeleteRecords(batch *pgx.Batch, ids []storage.RecordID) {
-	if len(ids) == 0 {
+func queueUpdateRecords(batch *pgx.Batch, records []storage.Record) {
+	if len(records) == 0 {
 		return
 	}
 	batch.Queue(`
-		DELETE FROM sluice_window_records WHERE ctid = ANY (ARRAY(
-			SELECT r.ctid FROM unnest($1::uuid[], $2::bigint[], $3::bigint[]) AS q (series, start, serial),
-			LATERAL (
-				SELECT ctid FROM sluice_window_records WHERE series = q.series AND start = q.start AND serial = q.serial LIMIT 1
-			) AS r))`,
-		buildDigestColumn(ids, func(id *storage.RecordID) *storage.Digest { return &id.Series }),
-		buildColumn(ids, func(id *storage.RecordID) int64 { return id.Start }),
-		buildColumn(ids, func(id *storage.RecordID) int64 { return id.Serial }))
+		UPDATE sluice_window_records AS r SET queue = q.queue, due = q.due, data = q.data
+		FROM (SELECT unnest($1::tid[]), unnest($2::smallint[]), unnest($3::bigint[]), unnest($4::bytea[])) AS q (locator, queue, due, data)
+		WHERE r.ctid = q.locator`,
+		buildLocatorColumn(records),
+		buildColumn(records, func(r *storage.Record) int16 { return int16(r.Queue) }),
+		buildColumn(records, func(r *storage.Record) int64 { return r.Due }),
+		buildColumn(records, func(r *storage.Record) []byte { return r.Data }))
+}
+
+func queueDeleteRecords(batch *pgx.Batch, records []storage.Record) {
+	if len(records) > 0 {
+		batch.Queue(`DELETE FROM sluice_window_records WHERE ctid = ANY ($1::tid[])`, buildLocatorColumn(records))
+	}
 }
 
 func buildMemberRangeColumns(ranges []storage.MemberRange) []any {
@@ -160,12 +186,14 @@ func queueDeleteMembers(batch *pgx.Batch, ranges []storage.MemberRange, limit in
 	}
 	batch.Queue(`
 		DELETE FROM sluice_window_members WHERE ctid = ANY (ARRAY(
-			SELECT m.ctid FROM unnest($1::uuid[], $2::bigint[], $3::bigint[]) AS q (series, min_time, max_time),
+			SELECT m.ctid FROM unnest($1::uuid[], $2::bigint[], $3::bigint[], $4::uuid[]) AS q (series, min_time, max_time, end_id),
 			LATERAL (
 				SELECT ctid FROM sluice_window_members
-				WHERE series = q.series AND event_time BETWEEN q.min_time AND q.max_time ORDER BY event_time LIMIT $4
-			) AS m LIMIT $4))`,
-		append(buildMemberRangeColumns(ranges), limit)...,
+				WHERE series = q.series AND event_time BETWEEN q.min_time AND q.max_time
+					AND (id < q.end_id OR q.end_id = '00000000-0000-0000-0000-000000000000')
+				ORDER BY event_time LIMIT $5
+			) AS m LIMIT $5))`,
+		append(buildMemberRangeColumns(ranges), buildDigestColumn(ranges, func(r *storage.MemberRange) *storage.Digest { return &r.EndID }), limit)...,
 	).Exec(func(tag pgconn.CommandTag) error {
 		*deletedCount = int(tag.RowsAffected())
 		return nil

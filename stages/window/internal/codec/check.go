@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 )
 
 var (
@@ -38,6 +37,11 @@ func (c typeChecker) checkType(t reflect.Type, path string) error {
 	c.visited[t] = true
 	if implementsAny(t, marshalerTypes) {
 		return checkMarshaler(t, path)
+	}
+	if implementsAny(t, unmarshalerTypes) {
+		if err := probeUnmarshaler(t, path); err != nil {
+			return err
+		}
 	}
 	switch t.Kind() {
 	case reflect.Interface:
@@ -78,10 +82,9 @@ func checkMarshaler(t reflect.Type, path string) error {
 func (c typeChecker) checkFields(t reflect.Type, path string, pathByName map[string]string) error {
 	for field := range t.Fields() {
 		tag, fieldPath := field.Tag.Get("json"), path+"."+field.Name
-		name, _, _ := strings.Cut(tag, ",")
-		isEmbedded := field.Anonymous && name == "" && getPointee(field.Type).Kind() == reflect.Struct
+		name, isEmbedded := getJSONName(field)
 		isPointer := field.Type.Kind() == reflect.Pointer
-		if name = cmp.Or(name, field.Name); isEmbedded {
+		if isEmbedded {
 			name = "embedded " + field.Type.String() // a repeat is a cycle, or hides its own fields
 		}
 		var err error

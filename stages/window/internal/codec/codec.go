@@ -2,9 +2,11 @@
 package codec
 
 import (
+	"bytes"
 	jsonv1 "encoding/json"
 	"encoding/json/v2"
 	"errors"
+	"fmt"
 	"reflect"
 )
 
@@ -12,12 +14,59 @@ import (
 type Codec[T any] struct {
 	Encode func(T) ([]byte, error)
 	Decode func([]byte) (T, error)
+
+	isLossless bool // no value needs a check
+	isJSON     bool
+}
+
+var errChangedValue = errors.New("decoding its encoding gives another value: make the type's methods or its window.Codec symmetric")
+
+// EncodeChecked is Encode that fails unless the encoding has at most maxBytes, and survives a round trip.
+func (c Codec[T]) EncodeChecked(value T, maxBytes int) ([]byte, error) {
+	data, err := c.Encode(value)
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxBytes {
+		return nil, fmt.Errorf("its encoding has %d bytes, and the limit is %d", len(data), maxBytes)
+	}
+	if c.isLossless {
+		return data, nil
+	}
+	decoded, err := c.Decode(data)
+	if err != nil {
+		return nil, err
+	}
+	again, err := c.Encode(decoded)
+	if err == nil && !bytes.Equal(data, again) && (c.isJSON || !c.areEquivalent(data, again)) {
+		err = errChangedValue
+	}
+	return data, err
+}
+
+// areEquivalent allows for a codec whose bytes vary, as with the order of a map or the nonce of a cipher.
+func (c Codec[T]) areEquivalent(first, second []byte) bool {
+	firstValue, firstErr := c.Decode(first)
+	secondValue, secondErr := c.Decode(second)
+	return firstErr == nil && secondErr == nil && reflect.DeepEqual(firstValue, secondValue)
+}
+
+// IsJSON reports whether the codec is the default one for a type other than a string.
+func (c Codec[T]) IsJSON() bool { return c.isJSON }
+
+// CheckFields returns an error if data, in the default encoding, has a field that T lacks.
+func CheckFields[T any](data []byte) error {
+	err := json.Unmarshal(data, new(T), jsonOptions, json.RejectUnknownMembers(true))
+	if semanticErr, ok := errors.AsType[*json.SemanticError](err); ok && errors.Is(err, json.ErrUnknownName) {
+		return fmt.Errorf("it has the field %q, which %v lacks", semanticErr.JSONPointer.LastToken(), reflect.TypeFor[T]())
+	}
+	return nil
 }
 
 // jsonOptions keep nil apart from empty, keep a pointer to an empty value under omitempty, and give time.Duration a
 // representation. They are part of the stored format.
 var jsonOptions = json.JoinOptions(
-	json.FormatNilSliceAsNull(true), json.FormatNilMapAsNull(true),
+	json.Deterministic(true), json.FormatNilSliceAsNull(true), json.FormatNilMapAsNull(true),
 	jsonv1.OmitEmptyWithLegacySemantics(true), jsonv1.FormatDurationAsNano(true),
 )
 
@@ -26,10 +75,10 @@ var jsonOptions = json.JoinOptions(
 func NewDefault[T any](isKey bool) (Codec[T], error) {
 	valueType := reflect.TypeFor[T]()
 	if valueType.Kind() == reflect.String {
-		return Codec[T]{encodeString[T], decodeString[T]}, nil
+		return Codec[T]{Encode: encodeString[T], Decode: decodeString[T], isLossless: true}, nil
 	}
 	checker := typeChecker{isKey: isKey, visited: map[reflect.Type]bool{}}
-	return Codec[T]{encodeJSON[T], decodeJSON[T]}, checker.checkType(valueType, valueType.String())
+	return Codec[T]{Encode: encodeJSON[T], Decode: decodeJSON[T], isJSON: true}, checker.checkType(valueType, valueType.String())
 }
 
 func encodeString[T any](value T) ([]byte, error) {

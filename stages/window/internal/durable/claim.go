@@ -2,72 +2,89 @@ package durable
 
 import (
 	"context"
-	"fmt"
+	"strconv"
+	"strings"
 
 	"github.com/sluice/sluice/stages/window/internal/eventtime"
 	"github.com/sluice/sluice/stages/window/internal/storage"
 )
 
-// pageSize is the number of members that one call to the store reads.
-const pageSize = 8192
+const (
+	// pageSize is the number of members that one call to the store reads.
+	pageSize = 8192
+
+	retractionSuffix = "/retraction"
+)
 
 // Claim is a result that is leased to this replica.
 type Claim struct {
-	Key          []byte
-	Span         eventtime.Span
-	Revision     int64
-	Attempt      int // counted from 1, for this revision
-	IsPartial    bool
-	IsRetraction bool
+	Key                   []byte
+	Span                  eventtime.Span
+	Revision              int64
+	Part                  int64 // 0 for a whole result
+	Attempt               int   // counted from 1, for this revision
+	IsRetraction, IsEarly bool
 	// Values and HasValue are the left and right inputs of a join's result.
 	Values   [2][]byte
 	HasValue [2]bool
 
 	id         storage.RecordID
+	flags      recordFlags
 	leaseToken int64
-	unread     storage.MemberRange
+	stamp      int64 // the stage's counter at the end of the exchange
 }
 
 func newClaim(r *record) *Claim {
 	return &Claim{
-		Key: r.key, Span: r.span, Revision: r.revision, Attempt: int(r.attemptCount),
-		IsPartial: r.hasFlag(flagPartial), IsRetraction: r.hasFlag(flagRetraction),
+		Key: r.key, Span: r.span, Revision: r.revision, Part: r.part, Attempt: int(r.attemptCount),
+		IsRetraction: r.hasFlag(flagRetraction), IsEarly: r.hasFlag(flagEarly),
 		Values: r.values, HasValue: [2]bool{r.hasFlag(flagLeft), r.hasFlag(flagRight)},
-		id: r.id, leaseToken: r.leaseToken,
-		unread: storage.MemberRange{Series: r.id.Series, MinTime: r.span.Start, MaxTime: r.span.End - 1},
+		id: r.id, flags: r.flags, leaseToken: r.leaseToken,
 	}
 }
 
 // FormatID returns an ID for the claimed revision that is the same for each of its attempts, in any replica.
-func (s *Stage) FormatID(claim *Claim) string { return fmt.Sprintf("%s/%d", s.Name, claim.Revision) }
-
-// HasMembers reports whether the claim's value must be read with [Stage.ReadMembers].
-func (c *Claim) HasMembers() bool { return !c.IsRetraction && c.HasValue == [2]bool{} }
-
-// ReadMembers visits the next page of the claims' members, in the order of the claims and then of event time. It
-// returns how many of the claims have been read to their end. Call it again with the others, also after an error:
-// each member is visited once.
-//
-// A page is read outside the claim's transaction, so it can include a member that was written later. That write has
-// made a higher revision due.
-func (s *Stage) ReadMembers(ctx context.Context, claims []*Claim, visit func(claimIndex int, eventTime int64, value []byte)) (finishedCount int, err error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	ranges := make([]storage.MemberRange, len(claims))
-	for i, claim := range claims {
-		ranges[i] = claim.unread
+func (s *Stage) FormatID(claim *Claim) string {
+	id := s.Name + "/" + strconv.FormatInt(claim.Revision, 10)
+	if claim.IsRetraction {
+		id += retractionSuffix
 	}
-	var memberCount int
-	err = s.Store.ReadMembers(ctx, ranges, pageSize, func(claimIndex int, member storage.Member) {
-		unread := &claims[claimIndex].unread
-		unread.MinTime, unread.MinID = member.Time, incrementDigest(member.ID)
-		memberCount, finishedCount = memberCount+1, claimIndex
-		visit(claimIndex, member.Time, member.Value)
-	})
-	if err == nil && memberCount < pageSize {
-		finishedCount = len(claims)
+	return id
+}
+
+// IsRetractionID reports whether id, which [Stage.FormatID] has returned, is that of a retraction.
+func IsRetractionID(id string) bool { return strings.HasSuffix(id, retractionSuffix) }
+
+func (c *Claim) hasMembers() bool { return !c.IsRetraction && c.HasValue == [2]bool{} }
+
+func (c *Claim) getMemberSpan() seriesSpan { return seriesSpan{c.id.Series, c.Span} }
+
+// RetryFunc is given the result of each call to the store. After an error, it waits and reports whether to repeat the call.
+type RetryFunc func(err error) (shouldRetry bool)
+
+// readSpans visits each member of spans once, in the order of the spans and then of event time, a page at a time.
+func (s *Stage) readSpans(ctx context.Context, spans []seriesSpan, retry RetryFunc, visit func(spanIndex int, member storage.Member)) error {
+	ranges := make([]storage.MemberRange, len(spans))
+	for i, span := range spans {
+		ranges[i] = span.buildMemberRange()
 	}
-	return finishedCount, err
+	for next := 0; next < len(ranges); {
+		first, end, memberCount := next, min(next+pageSize, len(ranges)), 0
+		callCtx, cancel := context.WithTimeout(ctx, callTimeout)
+		err := s.Store.ReadMembers(callCtx, ranges[first:end], pageSize, func(rangeIndex int, member storage.Member) {
+			next, memberCount = first+rangeIndex, memberCount+1
+			ranges[next].MinTime, ranges[next].MinID = member.Time, incrementDigest(member.ID)
+			visit(next, member)
+		})
+		cancel()
+		if shouldRetry := retry(err); err != nil && !shouldRetry {
+			return err
+		}
+		if err == nil && memberCount < pageSize {
+			next = end
+		}
+	}
+	return nil
 }
 
 func incrementDigest(digest storage.Digest) storage.Digest {

@@ -25,10 +25,10 @@ type Action int
 
 // The actions. All but Extend end the claim's lease.
 const (
-	Extend   Action = iota
-	Complete        // the claimed revision is done
-	Retry           // the result is due again after the update's delay
-	Release         // as Retry, but the attempt is not counted
+	Extend   Action = iota // the lease ends after the update's delay
+	Complete               // the claimed revision is done
+	Retry                  // the result is due again after the update's delay
+	Release                // as Retry, but the attempt is not counted
 )
 
 // Update is an action on a claim. One exchange may have at most one for each claim.
@@ -41,10 +41,8 @@ type Update struct {
 // ExchangeRequest is what a replica reports and asks for.
 type ExchangeRequest struct {
 	Updates []Update
-	// MaxClaims may be 0.
+	// MaxClaims is 0 for an exchange that only applies updates.
 	MaxClaims int
-	// ActiveInputs are the replica's inputs that have neither ended nor become idle.
-	ActiveInputs eventtime.Inputs
 	// IsFlushing closes every open window, whatever the watermark, if the stage's write count is FlushWriteCount.
 	IsFlushing      bool
 	FlushWriteCount int64
@@ -55,10 +53,12 @@ type ExchangeRequest struct {
 // ExchangeResponse is the result of [Stage.Exchange].
 type ExchangeResponse struct {
 	Claims []*Claim
-	// Lost are the claims that were not extended, because another replica has claimed them or they were replaced.
+	// Lost are the claims that were not updated, because another replica has claimed them or they were replaced.
 	Lost []*Claim
 	// IsClosing reports that more windows can be closed now.
 	IsClosing bool
+	// Watermark is the minimum over the replicas.
+	Watermark int64
 	// PendingCount is the number of windows and results that are not done, in all replicas.
 	PendingCount int64
 	// WriteCount increases whenever any replica stores new inputs.
@@ -74,16 +74,18 @@ func (s *Stage) Exchange(ctx context.Context, request ExchangeRequest) (Exchange
 	}
 	openLimit := 1 // enough to tell whether a pass has any window to close
 	if request.IsClosing {
-		openLimit = max(request.MaxClaims, 1)
+		openLimit = request.MaxClaims
 	}
-	storeRequest := storage.Request{Ranges: ranges, Scans: []storage.Scan{
-		{Queue: queueDue, IsRelative: true, Limit: request.MaxClaims},
-		{Queue: queueOpen, MaxDue: math.MaxInt64, Limit: openLimit},
-	}}
+	storeRequest := storage.Request{Ranges: ranges}
+	if request.MaxClaims > 0 {
+		storeRequest.Scans = []storage.Scan{
+			{Queue: queueDue, IsRelative: true, Limit: request.MaxClaims}, {Queue: queueOpen, MaxDue: math.MaxInt64, Limit: openLimit},
+		}
+	}
 	var response ExchangeResponse
 	_, err := s.transact(ctx, storeRequest, func(tx *transaction) error {
 		for _, update := range request.Updates {
-			if !tx.applyUpdate(update) && update.Action == Extend {
+			if !tx.applyUpdate(update) {
 				response.Lost = append(response.Lost, update.Claim)
 			}
 		}
@@ -95,8 +97,13 @@ func (s *Stage) Exchange(ctx context.Context, request ExchangeRequest) (Exchange
 				response.Claims = append(response.Claims, tx.claimRecord(r))
 			}
 		}
-		tx.advanceWatermark(request.ActiveInputs)
-		tx.closeWindows(&request, &response, open, len(open) < openLimit)
+		tx.storeWatermark()
+		if response.Watermark = tx.computeWatermark(); request.MaxClaims > 0 {
+			tx.closeWindows(&request, &response, open, len(open) < openLimit)
+		}
+		for _, claim := range response.Claims {
+			claim.stamp = tx.state.Counter
+		}
 		response.PendingCount, response.WriteCount = tx.countPending(), tx.state.WriteCount
 		return nil
 	})
@@ -111,14 +118,14 @@ func (tx *transaction) applyUpdate(update Update) bool {
 	}
 	switch {
 	case update.Action == Extend:
-		r.due = now + int64(LeaseDuration)
+		r.due = now + int64(update.Delay)
 		tx.markModified(r)
 	case update.Action != Complete:
 		if update.Action == Release {
 			r.attemptCount = max(r.attemptCount-1, 0)
 		}
 		tx.moveRecord(r, queueDue, now+min(int64(update.Delay), math.MaxInt64-now))
-	case r.revision != update.Claim.Revision:
+	case r.revision != update.Claim.Revision, r.hasFlag(flagEarly):
 		tx.moveRecord(r, queueOpen, r.span.End)
 	case r.hasFlag(flagTransient):
 		tx.moveRecord(r, queueNone, 0)
@@ -128,18 +135,15 @@ func (tx *transaction) applyUpdate(update Update) bool {
 	return true
 }
 
-func (tx *transaction) advanceWatermark(activeInputs eventtime.Inputs) {
-	watermark, ok := tx.state.Watermark.Advance(tx.snapshot.Now, activeInputs, false)
-	pass, through := &tx.state.Pass, watermark-int64(tx.Grace)
-	if ok && (pass.Remaining == 0 || through >= pass.Through) {
-		*pass = closingPass{Through: through, Remaining: tx.state.PendingCount}
-	}
-}
-
 // closeWindows claims the windows of open, the head of the open queue, that the current pass closes. isWholeQueue
 // reports that the queue has no others.
 func (tx *transaction) closeWindows(request *ExchangeRequest, response *ExchangeResponse, open []*record, isWholeQueue bool) {
 	pass := &tx.state.Pass
+	if response.Watermark != eventtime.Unknown {
+		if through := response.Watermark - int64(tx.Grace); pass.Remaining == 0 || through >= pass.Through {
+			*pass = closingPass{Through: through, Remaining: tx.state.PendingCount}
+		}
+	}
 	if request.IsFlushing && request.FlushWriteCount == tx.state.WriteCount {
 		pass = &closingPass{Through: math.MaxInt64, Remaining: math.MaxInt64}
 	}
@@ -149,6 +153,8 @@ func (tx *transaction) closeWindows(request *ExchangeRequest, response *Exchange
 		}
 		pass.Remaining--
 		if r := open[0]; r.span.End <= pass.Through {
+			// A write to an open window stores no revision, and after a restore a sink may have seen the last one.
+			r.flags, r.revision, r.attemptCount = r.flags&^flagEarly, tx.incrementCounter(), 0
 			response.Claims = append(response.Claims, tx.claimRecord(r))
 		} else {
 			tx.moveRecord(r, queueOpen, r.span.End)
@@ -162,7 +168,9 @@ func (tx *transaction) closeWindows(request *ExchangeRequest, response *Exchange
 
 func (tx *transaction) claimRecord(r *record) *Claim {
 	tx.moveRecord(r, queueDue, tx.snapshot.Now+int64(LeaseDuration))
-	r.flags |= flagClaimed
+	if r.flags |= flagClaimed; tx.CachesAccumulators {
+		r.flags |= flagTracked
+	}
 	r.leaseToken = tx.incrementCounter()
 	r.attemptCount++
 	return newClaim(r)

@@ -17,20 +17,28 @@ const (
 // Purge removes some of the state whose retention has ended. It returns the number of records that it removed, and
 // whether more can be removed now.
 //
-// A window is marked as partial before any of its members is deleted, and its record is deleted after all of them.
-// So an input that arrives at any point of a purge gives a partial result, and an interrupted purge is continued.
+// A window is marked before any of its members is deleted, and its record is deleted after all of them. So an interrupted
+// purge is continued, by the next one or by a write to that window.
 func (s *Stage) Purge(ctx context.Context) (purgedCount int, hasMore bool, err error) {
 	limit := min(maxPurgedRecords, max(MaxRecords/(2*s.Spec.GetMaxOverlap()), 1))
-	scan := storage.Scan{Queue: queueDone, MaxDue: -int64(s.Retention), IsRelative: true, Limit: limit}
-	var expired []*record
-	_, err = s.transact(ctx, storage.Request{Scans: []storage.Scan{scan}}, func(tx *transaction) error {
-		expired = tx.scanned
-		return nil
-	})
+	expired, err := s.scanQueue(ctx, storage.Scan{Queue: queueDone, MaxDue: -int64(s.Retention), IsRelative: true, Limit: limit})
 	if err != nil || len(expired) == 0 {
 		return 0, false, err
 	}
+	purgedCount, hasMore, err = s.purgeRecords(ctx, expired)
+	return purgedCount, err == nil && (hasMore || len(expired) == limit), err
+}
 
+func (s *Stage) scanQueue(ctx context.Context, scan storage.Scan) (records []*record, err error) {
+	_, err = s.transact(ctx, storage.Request{Scans: []storage.Scan{scan}}, func(tx *transaction) error {
+		records = tx.scanned
+		return nil
+	})
+	return records, err
+}
+
+// purgeRecords deletes members of expired and, if none remains, the records.
+func (s *Stage) purgeRecords(ctx context.Context, expired []*record) (purgedCount int, hasMore bool, err error) {
 	deletedMemberCount, err := s.transact(ctx, s.buildPurgeRequest(expired), func(tx *transaction) error {
 		tx.purgeMembers(tx.selectUnchanged(expired))
 		return nil
@@ -46,7 +54,7 @@ func (s *Stage) Purge(ctx context.Context) (purgedCount int, hasMore bool, err e
 		purgedCount = len(tx.modified)
 		return nil
 	})
-	return purgedCount, len(expired) == limit, err
+	return purgedCount, false, err
 }
 
 // buildPurgeRequest reads the expired records, and the sliding windows that share members with them.
@@ -83,8 +91,7 @@ func (tx *transaction) selectUnchanged(expired []*record) (unchanged []*record) 
 func (tx *transaction) purgeMembers(expired []*record) {
 	for _, r := range expired {
 		if !r.hasFlag(flagPurging) {
-			// The sink keeps the last whole result, so a partial one must not retract it.
-			r.flags = r.flags&^flagClaimed | flagPurging | flagPartial
+			r.flags |= flagPurging
 			tx.markModified(r)
 		}
 		tx.state.Purged = tx.state.Purged.Extend(r.span)
@@ -94,11 +101,14 @@ func (tx *transaction) purgeMembers(expired []*record) {
 	for _, r := range expired {
 		if span := tx.getExclusiveMembers(timelines, r); !span.IsEmpty() {
 			spans = append(spans, span)
+			if tx.Spec.GetMaxOverlap() > 1 || r.hasFlag(flagTracked) {
+				spans = append(spans, span.selectLog(cacheLog), span.selectLog(deltaLog), span.selectLog(lateLog))
+			}
 		}
 	}
 	tx.changes.MaxDeletedMembers = maxPurgedMembers
 	for _, span := range coalesceSpans(spans) {
-		tx.changes.DeleteMembers = append(tx.changes.DeleteMembers, storage.MemberRange{Series: span.series, MinTime: span.Start, MaxTime: span.End - 1})
+		tx.changes.DeleteMembers = append(tx.changes.DeleteMembers, span.buildMemberRange())
 	}
 }
 
@@ -106,7 +116,7 @@ func (tx *transaction) purgeMembers(expired []*record) {
 func (tx *transaction) getExclusiveMembers(timelines timelines, r *record) seriesSpan {
 	members := seriesSpan{r.id.Series, r.span}
 	if tx.Spec.Kind == eventtime.Join {
-		copy(members.series[:], r.memberID)
+		copy(members.series[:], r.target)
 	} else if tx.Spec.GetMaxOverlap() > 1 {
 		for w := range timelines.getTimeline(r.id.Series).ListStartingIn(tx.getOverlappingStarts(r.span)) {
 			switch other := *w.GetState(); {

@@ -22,6 +22,10 @@ const (
 	queueDue
 	// queueDone is ordered by the store's clock. Due is when the record's retention began.
 	queueDone
+	// queueTimer is ordered by the store's clock. Due is when a window's early result becomes due.
+	queueTimer
+	// queueTypes has the one record that describes the stored types.
+	queueTypes
 )
 
 func isPending(queue storage.Queue) bool { return queue == queueOpen || queue == queueDue }
@@ -37,6 +41,12 @@ const (
 	flagPurging                // some of the record's members may have been deleted
 	flagLeft                   // values[0] is set
 	flagRight                  // values[1] is set
+	flagPart                   // the data has a part number; a partial record of version 1 has none, and is part 1
+	flagLate                   // the members of this partial sliding window are the entries of the late log since its creation
+	flagTracked                // an accumulator may be cached, so new members are also written to the delta log
+	flagCached                 // an accumulator has been cached
+	flagTimer                  // a timer for an early result is pending
+	flagEarly                  // the revision is an early result, after which the window is open again
 )
 
 // record is a window, an input of a join, a pair or a retraction.
@@ -49,38 +59,53 @@ type record struct {
 	revision     int64
 	leaseToken   int64 // 0 if the record is not leased
 	attemptCount int64
+	part         int64 // 0 unless flagPartial is set
 	key          []byte
 	// A join's records hold their values, so that a pair that is due does not depend on inputs that can be purged.
-	values   [2][]byte
-	memberID []byte // of a join's input
+	values [2][]byte
+	target []byte // the member ID of a join's input, or the series of a timer's window
 
 	storedQueue storage.Queue
+	locator     uint64
 	isModified  bool
 }
 
 func (r *record) hasFlag(flag recordFlags) bool { return r.flags&flag != 0 }
 
-// encode writes eight integers as varints, of which the last three are the lengths of the first three of the four
-// byte strings that follow.
+// markPartial makes r a part of its window that no earlier result overlaps.
+func (r *record) markPartial(part int64) {
+	if !r.hasFlag(flagPartial) {
+		r.flags, r.part = r.flags|flagPartial|flagPart, part
+	}
+}
+
+// encode writes eight integers as varints, then the part if flagPart is set, and then four byte strings. The last three of
+// the eight are the lengths of the first three strings.
 func (r *record) encode() storage.Record {
-	data := make([]byte, 0, 32+len(r.key)+len(r.values[0])+len(r.values[1])+len(r.memberID))
+	data := make([]byte, 0, 32+len(r.key)+len(r.values[0])+len(r.values[1])+len(r.target))
 	for _, number := range [...]int64{
 		int64(r.flags), r.span.End - r.span.Start, r.revision, r.leaseToken, r.attemptCount,
 		int64(len(r.key)), int64(len(r.values[0])), int64(len(r.values[1])),
 	} {
 		data = binary.AppendVarint(data, number)
 	}
-	data = append(append(append(append(data, r.key...), r.values[0]...), r.values[1]...), r.memberID...)
+	if r.hasFlag(flagPart) {
+		data = binary.AppendVarint(data, r.part)
+	}
+	data = append(append(append(append(data, r.key...), r.values[0]...), r.values[1]...), r.target...)
 	id := storage.RecordID{Series: r.id.Series, Start: r.span.Start, Serial: r.id.Serial}
-	return storage.Record{RecordID: id, Queue: r.queue, Due: r.due, Data: data}
+	return storage.Record{RecordID: id, Queue: r.queue, Due: r.due, Data: data, Locator: r.locator}
 }
 
 var errMalformedRecord = errors.New("a record's data is malformed")
 
 func decodeRecord(stored storage.Record) (*record, error) {
 	data := stored.Data
-	var numbers [8]int64
+	numbers := [9]int64{8: 1}
 	for i := range numbers {
+		if i == 8 && recordFlags(numbers[0])&flagPart == 0 {
+			break
+		}
 		number, size := binary.Varint(data)
 		if size <= 0 {
 			return nil, errMalformedRecord
@@ -90,7 +115,10 @@ func decodeRecord(stored storage.Record) (*record, error) {
 	r := &record{
 		id: stored.RecordID, queue: stored.Queue, storedQueue: stored.Queue, due: stored.Due,
 		flags: recordFlags(numbers[0]), span: eventtime.Span{Start: stored.Start, End: stored.Start + numbers[1]},
-		revision: numbers[2], leaseToken: numbers[3], attemptCount: numbers[4],
+		revision: numbers[2], leaseToken: numbers[3], attemptCount: numbers[4], locator: stored.Locator,
+	}
+	if r.hasFlag(flagPartial) {
+		r.part = numbers[8]
 	}
 	for i, field := range [...]*[]byte{&r.key, &r.values[0], &r.values[1]} {
 		size := numbers[5+i]
@@ -99,7 +127,7 @@ func decodeRecord(stored storage.Record) (*record, error) {
 		}
 		*field, data = data[:size:size], data[size:]
 	}
-	r.memberID = data
+	r.target = data
 	return r, nil
 }
 
@@ -138,6 +166,15 @@ func buildIDRange(id storage.RecordID) storage.RecordRange {
 	return storage.RecordRange{Series: id.Series, MinStart: id.Start, MaxStart: id.Start, MaxSerial: id.Serial, Limit: 1}
 }
 
+// buildCoverRange selects the last record that starts by eventTime. [timelines.findCover] finds it again.
+func buildCoverRange(series storage.Digest, eventTime int64) storage.RecordRange {
+	return seriesSpan{series, eventtime.Span{Start: math.MinInt64, End: eventTime + 1}}.buildRange(1)
+}
+
+func (s seriesSpan) buildMemberRange() storage.MemberRange {
+	return storage.MemberRange{Series: s.series, MinTime: s.Start, MaxTime: s.End - 1}
+}
+
 func compareDigests(a, b *storage.Digest) int { return bytes.Compare(a[:], b[:]) }
 
 // timelines holds the records that a transaction has loaded or created, by series.
@@ -160,4 +197,12 @@ func (t timelines) getTimeline(series storage.Digest) *eventtime.Timeline[*recor
 
 func (t timelines) addRecord(r *record) {
 	*t.getTimeline(r.id.Series).Add(r.span, uint64(r.id.Serial)).GetState() = r
+}
+
+// findCover returns the window that has span, or the session that has grown from it, or nil.
+func (t timelines) findCover(span seriesSpan) *record {
+	if w := t.getTimeline(span.series).FindBefore(span.Start + 1); w != nil && w.GetSpan().Contains(span.Span) {
+		return *w.GetState()
+	}
+	return nil
 }

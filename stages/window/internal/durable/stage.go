@@ -7,7 +7,10 @@
 //
 // A new member moves a done window back to open. A retraction or a join's pair is a record too, which is created in
 // the due queue and deleted when it is done. Every step is one serializable transaction of the stage, and takes its
-// revisions from one counter.
+// revisions from one counter, which is never behind the store's clock in microseconds. So they also increase after the store
+// has been restored from a backup.
+//
+// Beside its members, a key has up to three logs, whose entries are stored as members of other series. See log.go.
 package durable
 
 import (
@@ -18,6 +21,7 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/stages/window/internal/eventtime"
@@ -25,8 +29,8 @@ import (
 )
 
 const (
-	// formatVersion is the version of the encodings of stageState, of a record's data and of digests.
-	formatVersion = 1
+	// formatVersion is the version of the encodings of stageState, of a record's data and of digests. See upgrade.go.
+	formatVersion = 2
 	// MaxRecords bounds the records that one transaction reads or creates, and so the partners of a join's input.
 	MaxRecords = 20_000
 	// callTimeout ends a call to a store that does not answer, so that it is retried on another connection.
@@ -36,6 +40,9 @@ const (
 // ErrIncompatibleState is in the error of any call that finds state which it cannot use. A retry does not help.
 var ErrIncompatibleState = errors.New("incompatible window state")
 
+// errRollback ends a transaction without changes.
+var errRollback = errors.New("the transaction was rolled back")
+
 // Stage is one replica's access to the state of a stage. The exported fields must not change after the first call.
 type Stage struct {
 	Store     storage.Store
@@ -43,6 +50,19 @@ type Stage struct {
 	Spec      eventtime.Spec
 	Grace     time.Duration
 	Retention time.Duration
+	// IdleTimeout is how far the watermark is behind the store's clock while all replicas are idle.
+	IdleTimeout time.Duration
+	// EarlyInterval, if positive, is how soon an open window that has changed gives an early result.
+	EarlyInterval time.Duration
+	// CachesAccumulators says that [Stage.Build] is given a [Folder] with a Merge function.
+	CachesAccumulators bool
+	// Replica is unique to this value. GetWatermark returns its watermark, which must not have passed an input that is being
+	// written. It is called under the stage's lock.
+	Replica      string
+	GetWatermark func() int64
+	Types        Types
+
+	isOpen, checksFormerIDs atomic.Bool
 }
 
 // stageState is the part of the state that belongs to no window.
@@ -56,9 +76,12 @@ type stageState struct {
 	// PendingCount is the number of records in the open and due queues.
 	PendingCount int64 `json:"pending_count"`
 	// Purged covers every window whose purge has begun.
-	Purged    eventtime.Span      `json:"purged"`
-	Watermark eventtime.Watermark `json:"watermark"`
-	Pass      closingPass         `json:"pass"`
+	Purged eventtime.Span `json:"purged"`
+	// Replicas has the watermarks of the replicas that are not idle.
+	Replicas map[string]replicaState `json:"replicas,omitempty"`
+	Pass     closingPass             `json:"pass"`
+	// FormerIDsUntil is the time until which members may have the IDs of version 1, by the store's clock.
+	FormerIDsUntil int64 `json:"former_ids_until,omitzero"`
 }
 
 // computeDigest hashes the stage's name, a join's side and parts, in an unambiguous encoding.
@@ -81,16 +104,26 @@ type transaction struct {
 	scanned  []*record
 	modified []*record
 	changes  storage.Changes
+
+	purging   []*record // the windows that a write has found in the middle of their purge
+	isUpgrade bool      // the snapshot has version 1
 }
 
 // transact runs a transaction in which apply modifies the decoded state.
 func (s *Stage) transact(ctx context.Context, request storage.Request, apply func(*transaction) error) (deletedMemberCount int, err error) {
+	if err := s.Open(ctx); err != nil {
+		return 0, err
+	}
+	return s.runTransaction(ctx, request, apply)
+}
+
+func (s *Stage) runTransaction(ctx context.Context, request storage.Request, apply func(*transaction) error) (deletedMemberCount int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return s.Store.Transact(ctx, s.Name, request, func(snapshot storage.Snapshot) (storage.Changes, error) {
 		tx := &transaction{Stage: s, snapshot: snapshot}
 		if err := tx.decodeSnapshot(); err != nil {
-			return storage.Changes{}, fmt.Errorf("%w under the name %q: %w", ErrIncompatibleState, s.Name, err)
+			return storage.Changes{}, s.wrapIncompatibility(err)
 		}
 		if err := apply(tx); err != nil {
 			return storage.Changes{}, err
@@ -99,18 +132,32 @@ func (s *Stage) transact(ctx context.Context, request storage.Request, apply fun
 	})
 }
 
-func (tx *transaction) decodeSnapshot() error {
-	tx.state = stageState{Version: formatVersion, Spec: tx.Spec}
-	if len(tx.snapshot.State) > 0 {
-		if err := json.Unmarshal(tx.snapshot.State, &tx.state); err != nil {
-			return err
-		}
+func (s *Stage) wrapIncompatibility(err error) error {
+	return fmt.Errorf("%w under the name %q: %w", ErrIncompatibleState, s.Name, err)
+}
+
+func (tx *transaction) decodeState() error {
+	if len(tx.snapshot.State) == 0 {
+		tx.state = stageState{Version: formatVersion, Spec: tx.Spec}
+	} else if err := json.Unmarshal(tx.snapshot.State, &tx.state); err != nil {
+		return err
+	}
+	if tx.state.Version == 1 {
+		tx.upgradeState()
 	}
 	if tx.state.Version != formatVersion {
 		return fmt.Errorf("it has format version %d, but this release of Sluice requires version %d", tx.state.Version, formatVersion)
 	}
-	if tx.state.Spec != tx.Spec {
+	if tx.state.Spec.Location = tx.Spec.Location; tx.state.Spec != tx.Spec {
 		return fmt.Errorf("it holds %v, but the stage has %v: give the stage another stream.Name", &tx.state.Spec, &tx.Spec)
+	}
+	tx.checksFormerIDs.Store(tx.snapshot.Now < tx.state.FormerIDsUntil)
+	return nil
+}
+
+func (tx *transaction) decodeSnapshot() error {
+	if err := tx.decodeState(); err != nil {
+		return err
 	}
 	tx.byID = make(map[storage.RecordID]*record, len(tx.snapshot.Records)+len(tx.snapshot.Scanned))
 	for _, stored := range tx.snapshot.Records {
@@ -152,14 +199,19 @@ func (tx *transaction) countPending() int64 {
 func (tx *transaction) encodeChanges() (storage.Changes, error) {
 	tx.state.PendingCount = tx.countPending()
 	for _, r := range tx.modified {
-		if r.storedQueue != queueNone && (r.queue == queueNone || r.id.Start != r.span.Start) {
-			tx.changes.Delete = append(tx.changes.Delete, r.id)
+		isStored, exists := r.storedQueue != queueNone, r.queue != queueNone
+		if isStored && exists && r.id.Start == r.span.Start {
+			tx.changes.Update = append(tx.changes.Update, r.encode())
+			continue
 		}
-		if r.queue != queueNone {
-			tx.changes.Put = append(tx.changes.Put, r.encode())
+		if isStored {
+			tx.changes.Delete = append(tx.changes.Delete, storage.Record{RecordID: r.id, Locator: r.locator})
+		}
+		if exists {
+			tx.changes.Insert = append(tx.changes.Insert, r.encode())
 		}
 	}
-	state, err := json.Marshal(&tx.state)
+	state, err := json.Marshal(&tx.state, json.Deterministic(true))
 	if !bytes.Equal(state, tx.snapshot.State) {
 		tx.changes.State = state
 	}
@@ -167,7 +219,7 @@ func (tx *transaction) encodeChanges() (storage.Changes, error) {
 }
 
 func (tx *transaction) incrementCounter() int64 {
-	tx.state.Counter++
+	tx.state.Counter = max(tx.state.Counter+1, tx.snapshot.Now/int64(time.Microsecond))
 	return tx.state.Counter
 }
 

@@ -11,19 +11,12 @@ import (
 	"github.com/sluice/sluice/stages/window/internal/storage"
 )
 
-// MaxPairBytes bounds the values that one transaction copies into a join's pairs.
-const MaxPairBytes = 256 << 20
-
-// ErrTooManyPartners is returned by [Stage.Write], which has then stored nothing, if a join's inputs have more than
-// [MaxRecords] partners or [MaxPairBytes] in their pairs. Fewer inputs at a time may succeed.
-var ErrTooManyPartners = errors.New("too many partners")
-
 // Input is an encoded input. Create it with [Stage.NewInput].
 type Input struct {
-	id, series, partnerSeries storage.Digest
-	side                      int
-	eventTime                 int64
-	key, value                []byte
+	id, formerID, series, partnerSeries storage.Digest
+	side                                int
+	eventTime                           int64
+	key, value                          []byte
 }
 
 // NewInput returns an input that is a duplicate of any other with the same side, key and identity. side is 1 for a
@@ -39,17 +32,49 @@ func (s *Stage) NewInput(side int, key, identity []byte, eventTime int64, value 
 	return input
 }
 
+// SetFormerIdentity also makes input a duplicate of a member that version 1 has stored under identity, with the same time.
+func (s *Stage) SetFormerIdentity(input *Input, identity func() string) {
+	if !s.isOpen.Load() || s.checksFormerIDs.Load() {
+		input.formerID = s.computeDigest(input.side, input.key, []byte(identity()))
+	}
+}
+
+// GetSeries returns the same digest for all inputs with one side and key.
+func (i *Input) GetSeries() storage.Digest { return i.series }
+
+// GetEventTime returns the input's time.
+func (i *Input) GetEventTime() int64 { return i.eventTime }
+
+// GetSizes returns the lengths of the encoded key and value.
+func (i *Input) GetSizes() (keySize, valueSize int) { return len(i.key), len(i.value) }
+
 // Write stores inputs and updates their windows, in one transaction. It is idempotent, so it can be retried after
 // any error. It is safe for concurrent use.
 func (s *Stage) Write(ctx context.Context, inputs []*Input) (duplicateCount int, err error) {
 	unique := slices.Clone(inputs)
 	slices.SortStableFunc(unique, func(a, b *Input) int { return compareDigests(&a.id, &b.id) })
 	unique = slices.CompactFunc(unique, func(a, b *Input) bool { return a.id == b.id })
-	_, err = s.transact(ctx, s.buildWriteRequest(unique), func(tx *transaction) error {
-		duplicateCount = len(inputs) - len(tx.snapshot.Inserted)
-		return tx.addInputs(selectInserted(unique, tx.snapshot.Inserted))
-	})
-	return duplicateCount, err
+	if err := s.Open(ctx); err != nil {
+		return 0, err
+	}
+	for request := s.buildWriteRequest(unique); ; {
+		var purging []*record
+		_, err = s.runTransaction(ctx, request, func(tx *transaction) error {
+			duplicateCount = len(inputs) - len(tx.snapshot.Inserted)
+			err := tx.addInputs(selectInserted(unique, tx.snapshot.Inserted))
+			if purging = tx.purging; len(purging) > 0 {
+				return errRollback
+			}
+			return err
+		})
+		if !errors.Is(err, errRollback) {
+			return duplicateCount, err
+		}
+		// A partial result must not repeat members of the whole one, so their purge is finished first.
+		if _, _, err := s.purgeRecords(ctx, purging); err != nil {
+			return 0, err
+		}
+	}
 }
 
 // selectInserted returns the inputs whose IDs are in inserted. inputs must be sorted by ID.
@@ -72,13 +97,10 @@ func (s *Stage) buildWriteRequest(inputs []*Input) storage.Request {
 	members, spans := make([]storage.Member, len(inputs)), make([]seriesSpan, len(inputs))
 	for i, input := range inputs {
 		members[i] = storage.Member{ID: input.id, Series: input.series, Time: input.eventTime, Value: input.value}
-		first, windowCount := s.Spec.Assign(input.eventTime)
-		switch s.Spec.Kind {
-		case eventtime.Fixed:
-			spans[i] = seriesSpan{input.series, eventtime.Span{Start: first.Start, End: first.Start + int64(windowCount)*s.Spec.Slide}}
-		case eventtime.Session:
-			spans[i] = seriesSpan{input.series, first}
-		case eventtime.Join:
+		if s.checksFormerIDs.Load() {
+			members[i].FormerID = input.formerID
+		}
+		if spans[i] = s.getStarts(input); s.Spec.Kind == eventtime.Join {
 			// The member only deduplicates. In a series of its own, it can be purged apart from others of the same time.
 			members[i].Series, members[i].Value = input.id, nil
 			spans[i] = seriesSpan{input.partnerSeries, s.Spec.GetPartnerSpan(input.eventTime)}
@@ -100,32 +122,57 @@ func (s *Stage) buildWriteRequest(inputs []*Input) storage.Request {
 	return request
 }
 
+// getStarts returns a span that contains the starts of the windows that are assigned to input, and of no others.
+func (s *Stage) getStarts(input *Input) seriesSpan {
+	span, windowCount := s.Spec.Assign(input.eventTime)
+	if s.Spec.Kind == eventtime.Fixed {
+		span.End = span.Start + int64(windowCount)*s.Spec.Slide
+	}
+	return seriesSpan{input.series, span}
+}
+
 func (tx *transaction) addInputs(inputs []*Input) error {
+	tx.storeWatermark()
 	if len(inputs) == 0 {
 		return nil
 	}
 	tx.state.WriteCount++
-	for _, input := range inputs {
-		tx.state.Watermark.Observe(1<<input.side, input.eventTime, tx.snapshot.Now, 1)
-	}
 	timelines := buildTimelines(tx.loaded)
-	if tx.Spec.Kind == eventtime.Join {
+	switch {
+	case tx.Spec.Kind == eventtime.Join:
 		return tx.joinInputs(timelines, inputs)
-	}
-	for _, input := range inputs {
-		span, windowCount := tx.Spec.Assign(input.eventTime)
-		for range windowCount {
-			tx.addToWindow(timelines, input, span)
-			span = span.Shift(tx.Spec.Slide)
+	case tx.Spec.GetMaxOverlap() > 1:
+		tx.addToSlidingWindows(timelines, inputs)
+	default:
+		for _, input := range inputs {
+			span, _ := tx.Spec.Assign(input.eventTime)
+			tx.logInput(input, tx.addToWindow(timelines, input, span))
 		}
 	}
-	// Windows get their revisions last, so that each is higher than those of the retractions that it replaces.
 	for _, r := range tx.modified {
-		if !r.hasFlag(flagTransient) {
+		if isPending(r.queue) && !r.hasFlag(flagTransient) {
 			r.revision, r.attemptCount = tx.incrementCounter(), 0
 		}
 	}
 	return nil
+}
+
+// addToSlidingWindows visits each window once, however many of the inputs it has.
+func (tx *transaction) addToSlidingWindows(timelines timelines, inputs []*Input) {
+	spans, inputBySeries, flagsBySeries := make([]seriesSpan, len(inputs)), map[storage.Digest]*Input{}, map[storage.Digest]recordFlags{}
+	for i, input := range inputs {
+		spans[i], inputBySeries[input.series] = tx.getStarts(input), input
+	}
+	for _, span := range coalesceSpans(spans) {
+		input, flags := inputBySeries[span.series], flagsBySeries[span.series]
+		for start := span.Start; start < span.End; start += tx.Spec.Slide {
+			flags |= tx.addToWindow(timelines, input, eventtime.Span{Start: start, End: start + tx.Spec.Size})
+		}
+		flagsBySeries[span.series] = flags
+	}
+	for _, input := range inputs {
+		tx.logInput(input, flagsBySeries[input.series])
+	}
 }
 
 // createOpenRecord returns a new record for input in the open queue.
@@ -136,14 +183,20 @@ func (tx *transaction) createOpenRecord(input *Input, span eventtime.Span) *reco
 	return r
 }
 
-// createTransientRecord returns a new pair or retraction, which is due immediately. Its series is unique, and begins
-// with its serial number so that consecutive ones are adjacent in the store's index.
-func (tx *transaction) createTransientRecord(from *record, flags recordFlags) *record {
+// createDetachedRecord returns a new record with the key and the span of from. Its series is unique, and includes its serial
+// number so that consecutive ones are adjacent in the store's index.
+func (tx *transaction) createDetachedRecord(from *record, queue storage.Queue, due int64) *record {
 	serial := tx.incrementCounter()
 	r := &record{id: storage.RecordID{Series: tx.computeDigest(0), Serial: serial}, span: from.span, revision: serial, key: from.key}
 	binary.BigEndian.PutUint64(r.id.Series[8:], uint64(serial))
-	r.flags, r.values = flags|flagTransient|from.flags&(flagPartial|flagLeft|flagRight), from.values
-	tx.moveRecord(r, queueDue, tx.snapshot.Now)
+	tx.moveRecord(r, queue, due)
+	return r
+}
+
+// createTransientRecord returns a new pair or retraction, which is due immediately.
+func (tx *transaction) createTransientRecord(from *record, flags recordFlags) *record {
+	r := tx.createDetachedRecord(from, queueDue, tx.snapshot.Now)
+	r.flags, r.values = flags|flagTransient|from.flags&(flagLeft|flagRight), from.values
 	return r
 }
 
@@ -151,11 +204,14 @@ func (tx *transaction) createTransientRecord(from *record, flags recordFlags) *r
 func (tx *transaction) retractResult(r *record) {
 	if r.hasFlag(flagClaimed) {
 		r.flags &^= flagClaimed
-		tx.createTransientRecord(r, flagRetraction)
+		if retraction := tx.createTransientRecord(r, flagRetraction); r.hasFlag(flagPartial) {
+			retraction.markPartial(r.part)
+		}
 	}
 }
 
-func (tx *transaction) addToWindow(timelines timelines, input *Input, assigned eventtime.Span) {
+// addToWindow updates the window that takes input for the assigned span, and returns its flags.
+func (tx *transaction) addToWindow(timelines timelines, input *Input, assigned eventtime.Span) recordFlags {
 	var r *record
 	w, absorbed, isExtended := timelines.getTimeline(input.series).Merge(&tx.Spec, assigned)
 	if w == nil {
@@ -164,20 +220,25 @@ func (tx *transaction) addToWindow(timelines timelines, input *Input, assigned e
 	} else {
 		r = *w.GetState()
 	}
+	tx.noteIfPurging(r)
+	lacksMembers := (w == nil || isExtended) && tx.Spec.MayLackMembers(assigned, tx.state.Purged)
 	if isExtended {
 		tx.retractResult(r)
 		r.span = w.GetSpan()
 	}
 	if absorbed != nil {
 		other := *absorbed.GetState()
+		tx.noteIfPurging(other)
 		tx.retractResult(other)
 		tx.moveRecord(other, queueNone, 0)
-		r.flags |= other.flags & flagPartial
+		r.flags, lacksMembers = r.flags|other.flags&(flagTracked|flagCached), lacksMembers || other.hasFlag(flagPartial)
 	}
-	if (w == nil || isExtended) && tx.Spec.MayLackMembers(assigned, tx.state.Purged) {
-		r.flags |= flagPartial
+	if lacksMembers {
+		if r.markPartial(tx.incrementCounter()); tx.Spec.GetMaxOverlap() > 1 {
+			r.flags |= flagLate
+		}
 	}
-	r.flags &^= flagPurging
+	tx.startTimer(r)
 
 	switch {
 	case r.queue == queueOpen && !isExtended:
@@ -187,49 +248,12 @@ func (tx *transaction) addToWindow(timelines timelines, input *Input, assigned e
 	default:
 		tx.moveRecord(r, queueOpen, r.span.End)
 	}
+	return r.flags
 }
 
-// joinInputs creates a record for each input, and one for each pair. An input's record stays open, to be emitted as
-// unmatched, only until it has a partner.
-func (tx *transaction) joinInputs(timelines timelines, inputs []*Input) error {
-	if len(tx.loaded) > MaxRecords {
-		return ErrTooManyPartners
-	}
-	var pairCount, pairBytes int
-	for _, input := range inputs {
-		span, _ := tx.Spec.Assign(input.eventTime)
-		partnerSpan := tx.Spec.GetPartnerSpan(input.eventTime)
-		r := tx.createOpenRecord(input, span)
-		r.flags, r.values[input.side], r.memberID = flagLeft<<input.side, input.value, input.id[:]
-		if tx.Spec.MayLackMembers(span, tx.state.Purged) {
-			r.flags |= flagPartial
-		}
-		timelines.addRecord(r)
-		for w := range timelines.getTimeline(input.partnerSeries).ListStartingIn(partnerSpan) {
-			partner := *w.GetState()
-			if partner.hasFlag(flagPurging) {
-				continue
-			}
-			pairCount, pairBytes = pairCount+1, pairBytes+len(input.key)+len(input.value)+len(partner.values[1-input.side])
-			if pairCount > MaxRecords || pairBytes > MaxPairBytes {
-				return ErrTooManyPartners
-			}
-			tx.markMatched(partner)
-			tx.markMatched(r)
-			pair := tx.createTransientRecord(r, flagLeft|flagRight)
-			pair.flags &^= flagPartial
-			pair.values[1-input.side] = partner.values[1-input.side]
-			if partner.span.Start < span.Start {
-				pair.span = partner.span
-			}
-		}
-	}
-	return nil
-}
-
-func (tx *transaction) markMatched(r *record) {
-	if r.queue != queueDone || r.hasFlag(flagClaimed) {
-		tx.retractResult(r)
-		tx.markDone(r)
+// noteIfPurging appends a copy of r to tx.purging, since the write goes on to change r.
+func (tx *transaction) noteIfPurging(r *record) {
+	if r.hasFlag(flagPurging) && r.queue == queueDone {
+		tx.purging = append(tx.purging, new(*r))
 	}
 }

@@ -30,6 +30,15 @@ func (s Span) Extend(other Span) Span {
 	return Span{min(s.Start, other.Start), max(s.End, other.End)}
 }
 
+// AlignDown returns the greatest multiple of size that does not exceed eventTime.
+func AlignDown(eventTime, size int64) int64 {
+	offset := eventTime % size
+	if offset < 0 {
+		offset += size
+	}
+	return eventTime - offset
+}
+
 // Shift returns the span moved by offset.
 func (s Span) Shift(offset int64) Span { return Span{s.Start + offset, s.End + offset} }
 
@@ -44,6 +53,8 @@ const (
 	Session Kind = "session"
 	// Join gives each input a window of its own, which ends when no partner within Size can follow.
 	Join Kind = "join"
+	// Calendar windows are consecutive days, weeks or months in a time zone.
+	Calendar Kind = "calendar"
 )
 
 // Spec describes the windows of a stage.
@@ -51,6 +62,11 @@ type Spec struct {
 	Kind  Kind  `json:"kind"`
 	Size  int64 `json:"size_ns"`
 	Slide int64 `json:"slide_ns"`
+
+	Unit     Unit           `json:"unit,omitzero"`
+	FirstDay time.Weekday   `json:"first_day,omitzero"`
+	Zone     string         `json:"zone,omitzero"` // identifies Location
+	Location *time.Location `json:"-"`
 }
 
 // Assign returns the earliest window of an input at eventTime, and the number of its windows. Each further window
@@ -61,11 +77,10 @@ func (s *Spec) Assign(eventTime int64) (first Span, windowCount int) {
 		return Span{eventTime, eventTime + s.Size}, 1
 	case Join:
 		return Span{eventTime, eventTime + s.Size + 1}, 1
+	case Calendar:
+		return s.assignCalendar(eventTime), 1
 	}
-	offset := eventTime % s.Slide
-	if offset < 0 {
-		offset += s.Slide
-	}
+	offset := eventTime - AlignDown(eventTime, s.Slide)
 	var earlierCount int64
 	if s.Size != s.Slide {
 		earlierCount = (s.Size - offset - 1) / s.Slide
@@ -82,6 +97,15 @@ func (s *Spec) GetMaxOverlap() int {
 	return int((s.Size + s.Slide - 1) / s.Slide)
 }
 
+// GetPaneSize returns the length of the longest intervals that every fixed window consists of.
+func (s *Spec) GetPaneSize() int64 {
+	size, remainder := s.Size, s.Slide
+	for remainder != 0 {
+		size, remainder = remainder, size%remainder
+	}
+	return size
+}
+
 // GetPartnerSpan returns the event times that are at most Size away from eventTime.
 func (s *Spec) GetPartnerSpan(eventTime int64) Span {
 	return Span{eventTime - s.Size, eventTime + s.Size + 1}
@@ -90,7 +114,7 @@ func (s *Spec) GetPartnerSpan(eventTime int64) Span {
 // MayLackMembers reports whether an input with the assigned window may belong with inputs that are no longer in
 // the state. removed covers every window that has left the state.
 func (s *Spec) MayLackMembers(assigned, removed Span) bool {
-	if s.Kind == Fixed {
+	if s.Kind == Fixed || s.Kind == Calendar {
 		return removed.Contains(assigned)
 	}
 	return removed.Overlaps(assigned)
@@ -104,6 +128,10 @@ func (s *Spec) String() string {
 		return fmt.Sprintf("sessions with a gap of %v", size)
 	case s.Kind == Join:
 		return fmt.Sprintf("a join within %v", size)
+	case s.Unit == Week:
+		return fmt.Sprintf("weeks from %v in %s", s.FirstDay, s.Zone)
+	case s.Kind == Calendar:
+		return fmt.Sprintf("%ss in %s", s.Unit, s.Zone)
 	case s.Size == s.Slide:
 		return fmt.Sprintf("tumbling windows of %v", size)
 	}

@@ -35,6 +35,9 @@ var (
 const (
 	replicaArgument = "window-replica"
 
+	countOpenSQL    = "SELECT count(*) FROM sluice_window_records WHERE queue = 1"
+	countPendingSQL = "SELECT count(*) FROM sluice_window_records WHERE queue < 3"
+
 	createResultsSQL = `CREATE TABLE results (
 		stage text, id text, revision bigint NOT NULL, retracted boolean NOT NULL, value text NOT NULL, PRIMARY KEY (stage, id))`
 	upsertResultSQL = `INSERT INTO results VALUES ($1, $2, $3, $4, $5)
@@ -73,7 +76,7 @@ func runReplica(applicationName, endpoint, queueName string) error {
 	client := awssqs.New(awssqs.Options{Region: "us-east-1", BaseEndpoint: &endpoint, Credentials: credentials.NewStaticCredentialsProvider("test", "test", "")})
 	p := stream.New(stream.Logger(slog.New(slog.DiscardHandler)))
 	messages := sqs.Source(p, client, queueName, sqs.MaxInFlight(50), sqs.WaitTime(time.Second))
-	addStoreStages(messages, store, func(ctx context.Context, table string, v windowtest.Version) error {
+	addStoreStages(unpackEvents(messages), store, func(ctx context.Context, table string, v windowtest.Version) error {
 		if rand.IntN(50) == 0 {
 			return errSink
 		}
@@ -142,7 +145,6 @@ func TestProcessesOnPostgreSQLGiveTheReferenceResults(t *testing.T) {
 				replicas[index] = startProcess(t, databaseURL, applicationName, listener.URL, queueName)
 			}
 
-			const countOpenSQL, countPendingSQL = "SELECT count(*) FROM sluice_window_records WHERE queue = 1", "SELECT count(*) FROM sluice_window_records WHERE queue < 3"
 			events := generateWorkload(random, *eventCount)
 			for wave := range slices.Chunk(events, len(events) / *waveCount) {
 				putEvents(t, random, queue, wave)
@@ -167,19 +169,23 @@ func TestProcessesOnPostgreSQLGiveTheReferenceResults(t *testing.T) {
 				is.NoErr(replica.command.Wait())
 			}
 
-			for stage, expected := range computeExpectedRows(events) {
-				rows, _ := pool.Query(t.Context(), "SELECT id, value FROM results WHERE stage = $1 AND NOT retracted", stage)
-				actual := windowtest.Rows{}
-				var id, value string
-				_, err := pgx.ForEachRow(rows, []any{&id, &value}, func() error {
-					actual[id] = value
-					return nil
-				})
-				is.NoErr(err)
-				is.NoErr(actual.Compare(expected))
-				t.Logf("%s: %d rows", stage, len(actual))
-			}
+			compareTableWithReference(t, pool, events)
 			is.True(queryCount("SELECT count(*) FROM results WHERE retracted") > 0) // some inputs were late
 		})
+	}
+}
+
+func compareTableWithReference(t *testing.T, pool *pgxpool.Pool, events []event) {
+	is := is.New(t)
+	for stage, expected := range computeExpectedRows(events) {
+		rows, _ := pool.Query(t.Context(), "SELECT id, value FROM results WHERE stage = $1 AND NOT retracted", stage)
+		actual := windowtest.Rows{}
+		var id, value string
+		_, err := pgx.ForEachRow(rows, []any{&id, &value}, func() error {
+			actual[id] = value
+			return nil
+		})
+		is.NoErr(err)
+		is.NoErr(actual.Compare(expected))
 	}
 }

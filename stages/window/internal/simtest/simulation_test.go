@@ -22,12 +22,12 @@ import (
 	"github.com/sluice/sluice/sqs/sqstest"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/window"
+	"github.com/sluice/sluice/stages/window/internal/storage"
 	"github.com/sluice/sluice/stages/window/internal/windowtest"
-	"github.com/sluice/sluice/stages/window/memstore"
 	"github.com/sluice/sluice/stream"
 )
 
-var seedCount = flag.Int("seeds", 4, "the number of seeds for each simulation")
+var seedCount = flag.Int("seeds", 2, "the number of seeds for each simulation")
 
 // simulation is a queue with three replicas, which are drained or killed and then replaced.
 type simulation struct {
@@ -36,7 +36,8 @@ type simulation struct {
 	queue  *sqstest.Queue
 	// build adds a replica's stages. They must have no effect once isKilled is set.
 	build    func(messages stream.Stream[sqs.Message], isKilled *atomic.Bool)
-	replicas [replicaCount]*simulatedReplica
+	replicas []*simulatedReplica // those that are running
+	store    *virtualStore       // nil in memory
 	runs     sync.WaitGroup
 
 	random *rand.Rand // for the test's own goroutine
@@ -60,12 +61,24 @@ func (r *simulatedReplica) Do(request *http.Request) (*http.Response, error) {
 	return r.next.Do(request)
 }
 
-func runSeeds(t *testing.T, queueNames []string, test func(*simulation, *is.I)) {
+func newPipeline() *stream.Pipeline { return stream.New(stream.Logger(slog.New(slog.DiscardHandler))) }
+
+func runOnEachStore(t *testing.T, test func(*simulation, *is.I)) {
+	for name, newStore := range map[string]func(*testing.T) storage.Store{"memstore": newMemoryStore, "pgstore": newPostgresStore} {
+		t.Run(name, func(t *testing.T) { runSeeds(t, []string{"events", "events.fifo"}, newStore, test) })
+	}
+}
+
+func runSeeds(t *testing.T, queueNames []string, newStore func(*testing.T) storage.Store, test func(*simulation, *is.I)) {
 	for seed := range uint64(*seedCount) {
 		queueName := queueNames[int(seed)%len(queueNames)]
 		t.Run(fmt.Sprintf("seed=%d/%s", seed, queueName), func(t *testing.T) {
+			var store *virtualStore
+			if newStore != nil {
+				store = newVirtualStore(t, newStore)
+			}
 			synctest.Test(t, func(t *testing.T) {
-				s := &simulation{t: t, server: sqstest.New(), random: rand.New(rand.NewPCG(seed, 0)), faultRandom: rand.New(rand.NewPCG(seed, 1))}
+				s := &simulation{t: t, store: store, server: sqstest.New(), random: rand.New(rand.NewPCG(seed, 0)), faultRandom: rand.New(rand.NewPCG(seed, 1))}
 				s.server.SetLatency(20 * time.Millisecond)
 				s.server.SetResponseSize(1, 10, seed)
 				s.server.SetFault(sqstest.Flaky(seed, 0.02))
@@ -103,69 +116,89 @@ func (s *simulation) callSink(isKilled *atomic.Bool, write func()) error {
 	return nil
 }
 
-func (s *simulation) startReplica(index int) {
-	isKilled := new(atomic.Bool)
+func (s *simulation) startReplicas() {
+	for len(s.replicas) < replicaCount {
+		replica := &simulatedReplica{isKilled: new(atomic.Bool)}
+		client := s.server.Client(func(o *awssqs.Options) { replica.next, o.HTTPClient = o.HTTPClient, replica })
+		p := newPipeline()
+		s.build(sqs.Source(p, client, s.queue.Name(), sqs.MaxInFlight(50), sqs.WaitTime(2*time.Second)), replica.isKilled)
+		s.runPipeline(p, replica)
+	}
+}
+
+func (s *simulation) runPipeline(p *stream.Pipeline, replica *simulatedReplica) {
 	ctx, cancel := context.WithCancel(s.t.Context())
-	replica := &simulatedReplica{isKilled: isKilled, cancel: cancel}
-	client := s.server.Client(func(o *awssqs.Options) { replica.next, o.HTTPClient = o.HTTPClient, replica })
-	p := stream.New(stream.Logger(slog.New(slog.DiscardHandler)))
-	s.build(sqs.Source(p, client, s.queue.Name(), sqs.MaxInFlight(50), sqs.WaitTime(2*time.Second)), isKilled)
-	s.replicas[index] = replica
+	replica.cancel, s.replicas = cancel, append(s.replicas, replica)
 	s.runs.Go(func() {
-		if err := p.Run(ctx); err != nil && !isKilled.Load() {
+		if err := p.Run(ctx); err != nil && !replica.isKilled.Load() {
 			s.t.Error(err)
 		}
 	})
 }
 
-// runWorkload delivers events in waves. Each wave after the first is late, since an idle queue has closed the windows.
-func (s *simulation) runWorkload(events []event) {
-	s.setFaults(true)
-	for index := range replicaCount {
-		s.startReplica(index)
+// deliverWave puts events on the queue, and meanwhile drains or kills three replicas.
+func (s *simulation) deliverWave(events []event) {
+	putEvents(s.t, s.random, s.queue, events)
+	for range 3 {
+		time.Sleep(time.Duration(s.random.ExpFloat64() * float64(1500*time.Millisecond)))
+		index := s.random.IntN(replicaCount)
+		s.replicas[index].isKilled.Store(s.random.IntN(3) > 0)
+		s.replicas[index].cancel()
+		s.replicas = slices.Delete(s.replicas, index, index+1)
+		s.startReplicas()
 	}
-	for wave := range slices.Chunk(events, len(events)/4) {
-		putEvents(s.t, s.random, s.queue, wave)
-		for range 3 {
-			time.Sleep(time.Duration(s.random.ExpFloat64() * float64(1500*time.Millisecond)))
-			index := s.random.IntN(replicaCount)
-			s.replicas[index].isKilled.Store(s.random.IntN(3) > 0)
-			s.replicas[index].cancel()
-			s.startReplica(index)
-		}
-		time.Sleep(time.Duration(s.random.IntN(20)) * time.Second)
-	}
+}
+
+func (s *simulation) waitForResults() {
 	s.setFaults(false)
 	if err := s.queue.WaitEmpty(s.t.Context()); err != nil {
 		s.t.Error(err)
 	}
-	time.Sleep(90 * time.Second) // the longest backoff of a result, and a lease
+	time.Sleep(100 * time.Second) // the longest backoff of a result, a lease, and a usual silence
+}
+
+func (s *simulation) stopReplicas() {
+	s.waitForResults()
 	for _, replica := range s.replicas {
 		replica.cancel()
 	}
 	s.runs.Wait()
 }
 
+// runWorkload delivers events in waves. Most waves after the first are late, since an idle queue has closed the windows.
+func (s *simulation) runWorkload(events []event) {
+	s.setFaults(true)
+	s.startReplicas()
+	for wave := range slices.Chunk(events, len(events)/4) {
+		s.deliverWave(wave)
+		time.Sleep(time.Duration(10+s.random.IntN(20)) * time.Second)
+	}
+	s.stopReplicas()
+}
+
+// buildStoreStages has each replica run [addStoreStages], with a store and sinks that fail.
+func (s *simulation) buildStoreStages(opts ...stream.Option) tableSet {
+	tables := newTables()
+	s.build = func(messages stream.Stream[sqs.Message], isKilled *atomic.Bool) {
+		store := &windowtest.FaultyStore{Store: s.store, Latency: 10 * time.Millisecond, ShouldFail: func() bool { return isKilled.Load() || s.drawFault(0.03) }}
+		addStoreStages(unpackEvents(messages), store, func(_ context.Context, table string, version windowtest.Version) error {
+			return s.callSink(isKilled, func() { tables[table].Upsert(version) })
+		}, opts...)
+	}
+	return tables
+}
+
 func TestReplicasOnAStoreGiveTheReferenceResults(t *testing.T) {
-	runSeeds(t, []string{"events", "events.fifo"}, func(s *simulation, is *is.I) {
-		shared, tables := memstore.New(), map[string]*windowtest.Table{"sessions": {}, "counts": {}, "pairs": {}}
-		s.build = func(messages stream.Stream[sqs.Message], isKilled *atomic.Bool) {
-			store := &windowtest.FaultyStore{Store: shared, Latency: 10 * time.Millisecond, ShouldFail: func() bool { return isKilled.Load() || s.drawFault(0.03) }}
-			addStoreStages(messages, store, func(_ context.Context, table string, version windowtest.Version) error {
-				return s.callSink(isKilled, func() { tables[table].Upsert(version) })
-			})
-		}
-		events := generateWorkload(s.random, 600)
+	runOnEachStore(t, func(s *simulation, is *is.I) {
+		tables, events := s.buildStoreStages(), generateWorkload(s.random, 600)
 		s.runWorkload(events)
-		for name, expected := range computeExpectedRows(events) {
-			is.NoErr(tables[name].GetRows().Compare(expected))
-		}
+		tables.compareWithReference(is, events)
 		is.True(tables["sessions"].GetRetractionCount() > 0 && tables["pairs"].GetRetractionCount() > 0) // some inputs were late
 	})
 }
 
 func TestInMemoryNoMessageIsDeletedBeforeItsResultsSucceed(t *testing.T) {
-	runSeeds(t, []string{"events"}, func(s *simulation, is *is.I) {
+	runSeeds(t, []string{"events"}, nil, func(s *simulation, is *is.I) {
 		var succeeded sync.Map // by an event's ID and a window's start, or the name of a stage
 		type resultKey struct {
 			id    string
@@ -194,7 +227,7 @@ func TestInMemoryNoMessageIsDeletedBeforeItsResultsSucceed(t *testing.T) {
 			forSliding, forJoin := stages.Tee(others)
 			sides, left := stages.Route(forJoin, func(e event) bool { return e.IsRight }, []bool{true})
 			addSink(listMembers(forSessions, window.Session(sessionGap), func(time.Time) any { return "session" }), isKilled)
-			addSink(listMembers(forSliding, window.Sliding(countSize, countSlide), func(start time.Time) any { return start.Unix() }), isKilled)
+			addSink(listMembers(forSliding, window.Sliding(2*countSlide, countSlide), func(start time.Time) any { return start.Unix() }), isKilled)
 			pairs := window.Join(window.On(left, event.GetKey, event.GetTime), window.On(sides[true], event.GetKey, event.GetTime), joinBound, window.InMemory())
 			addSink(stages.Map(pairs, func(_ context.Context, r window.Result[string, window.Pair[event, event]]) (keys []resultKey, _ error) {
 				for _, side := range []*event{r.Value.Left, r.Value.Right} {

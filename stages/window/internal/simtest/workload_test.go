@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/matryer/is"
+
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
 	"github.com/sluice/sluice/stages"
@@ -22,7 +24,7 @@ const (
 	replicaCount  = 3
 	backlogPeriod = 6 * time.Hour
 	sessionGap    = 5 * time.Minute
-	countSize     = 20 * time.Minute
+	countSize     = 80 * time.Minute
 	countSlide    = 10 * time.Minute
 	joinBound     = 3 * time.Minute
 )
@@ -35,7 +37,7 @@ type event = windowtest.Event
 // late event often merges two sessions or finds a partner.
 func generateWorkload(random *rand.Rand, eventCount int) []event {
 	keyCount := max(eventCount/int(backlogPeriod/(4*time.Minute)), 1)
-	return windowtest.GenerateEvents(random, eventCount, keyCount, time.Now().Add(-time.Hour), backlogPeriod)
+	return windowtest.GenerateEvents(random, eventCount, keyCount, time.Now().Add(-countSize), backlogPeriod)
 }
 
 func computeExpectedRows(events []event) map[string]windowtest.Rows {
@@ -44,6 +46,18 @@ func computeExpectedRows(events []event) map[string]windowtest.Rows {
 		"sessions": windowtest.FormatWindows(windowtest.GroupSessions(events, sessionGap), windowtest.FormatMembers),
 		"counts":   windowtest.FormatWindows(windowtest.GroupFixed(events, countSize, countSlide), formatCount),
 		"pairs":    windowtest.ComputeJoin(events, joinBound),
+	}
+}
+
+// tableSet has the sink of each stage.
+type tableSet map[string]*windowtest.Table
+
+func newTables() tableSet { return tableSet{"sessions": {}, "counts": {}, "pairs": {}} }
+
+func (tables tableSet) compareWithReference(is *is.I, events []event) {
+	is.Helper()
+	for name, expected := range computeExpectedRows(events) {
+		is.NoErr(tables[name].GetRows().Compare(expected))
 	}
 }
 
@@ -86,21 +100,22 @@ func unpackEvents(messages stream.Stream[sqs.Message]) stream.Stream[event] {
 
 type upsertFunc func(ctx context.Context, table string, version windowtest.Version) error
 
-// addStoreStages computes sessions, sliding counts and a join from one queue, and gives each result to upsert.
-func addStoreStages(messages stream.Stream[sqs.Message], store window.Store, upsert upsertFunc) {
-	buildOptions := func(name string) []stream.Option {
-		return []stream.Option{window.InStore(store), stream.Name(name), window.IdentifyBy(event.GetID)}
-	}
-	forSessions, others := stages.Tee(unpackEvents(messages))
+// addStoreStages computes sessions, sliding counts and a join from one stream, and gives each result to upsert.
+func addStoreStages(events stream.Stream[event], store window.Store, upsert upsertFunc, opts ...stream.Option) {
+	forSessions, others := stages.Tee(events)
 	forCounts, forJoin := stages.Tee(others)
 	sides, left := stages.Route(forJoin, func(e event) bool { return e.IsRight }, []bool{true})
+	addStagesOnInputs(forSessions, forCounts, left, sides[true], upsert, append(opts, window.InStore(store), window.IdentifyBy(event.GetID))...)
+}
 
+func addStagesOnInputs(forSessions, forCounts, left, right stream.Stream[event], upsert upsertFunc, opts ...stream.Option) {
+	buildOptions := func(name string) []stream.Option { return append([]stream.Option{stream.Name(name)}, opts...) }
 	addUpsertSink(window.Collect(forSessions, window.Session(sessionGap), event.GetKey, event.GetTime, buildOptions("sessions")...),
 		"sessions", upsert, formatWindow(windowtest.FormatMembers))
 	addUpsertSink(window.Aggregate(forCounts, window.Sliding(countSize, countSlide), event.GetKey, event.GetTime,
-		func(count int, _ event) int { return count + 1 }, nil, buildOptions("counts")...),
+		func(count int, _ event) int { return count + 1 }, func(a, b int) int { return a + b }, buildOptions("counts")...),
 		"counts", upsert, formatWindow(strconv.Itoa))
-	addUpsertSink(window.Join(window.On(left, event.GetKey, event.GetTime), window.On(sides[true], event.GetKey, event.GetTime), joinBound, buildOptions("pairs")...),
+	addUpsertSink(window.Join(window.On(left, event.GetKey, event.GetTime), window.On(right, event.GetKey, event.GetTime), joinBound, buildOptions("pairs")...),
 		"pairs", upsert, func(r window.Result[string, window.Pair[event, event]]) (id, value string) {
 			return windowtest.FormatPair(r.Value.Left, r.Value.Right), r.Key
 		})
@@ -115,9 +130,6 @@ func formatWindow[V any](formatValue func(V) string) func(window.Result[string, 
 func addUpsertSink[V any](results stream.Stream[window.Result[string, V]], table string, upsert upsertFunc, format func(window.Result[string, V]) (id, value string)) {
 	stages.AckSink(results, func(ctx context.Context, r window.Result[string, V]) error {
 		id, value := format(r)
-		if r.Partial {
-			id += " partial" // no expected row has this ID
-		}
-		return upsert(ctx, table, windowtest.Version{ID: id, Revision: r.Revision, IsRetraction: r.Retraction, Value: value})
+		return upsert(ctx, table, windowtest.Version{ID: id, Part: r.Part, Revision: r.Revision, IsRetraction: r.Retraction, Value: value})
 	}, stream.Workers(4))
 }

@@ -2,7 +2,13 @@
 // transactions; it does not interpret what it keeps. Package durable holds the logic, and storetest checks the stores.
 package storage
 
-import "context"
+import (
+	"context"
+	"errors"
+)
+
+// ErrMisconfigured is in the error of a call that no retry can make succeed, as when a privilege is missing.
+var ErrMisconfigured = errors.New("the window store is misconfigured")
 
 // Digest identifies a series or a member. It includes the stage's name, so stages never share one.
 type Digest [16]byte
@@ -13,6 +19,8 @@ type Member struct {
 	Series Digest
 	Time   int64
 	Value  []byte
+	// FormerID, if not zero, also makes the member a duplicate of one with that ID and the same Time. It is not stored.
+	FormerID Digest
 }
 
 // MemberRange selects the members of Series with MinTime <= Time <= MaxTime.
@@ -21,6 +29,8 @@ type MemberRange struct {
 	MinTime, MaxTime int64
 	// MinID also excludes the members at MinTime whose ID is less. It lets a read continue after a given member.
 	MinID Digest
+	// EndID, if not zero, excludes the members whose ID is not less. Only a deletion uses it.
+	EndID Digest
 }
 
 // Queue is the list that a record waits in, ordered by [Record.Due].
@@ -39,6 +49,8 @@ type Record struct {
 	Queue Queue
 	Due   int64
 	Data  []byte
+	// Locator is the store's own address of a record that it has read. It is valid until the transaction ends.
+	Locator uint64
 }
 
 // RecordRange selects the last Limit records of Series with MinStart <= Start <= MaxStart, ordered by Start and Serial.
@@ -80,9 +92,12 @@ type Snapshot struct {
 // Changes is the second half of a transaction. A RecordID occurs in it at most once.
 type Changes struct {
 	State  []byte // nil keeps the state
-	Put    []Record
-	Delete []RecordID
-	// DeleteMembers must not overlap, and their MinID is not used. At most MaxDeletedMembers are deleted.
+	Insert []Record
+	// Update and Delete have the RecordID and the Locator of the snapshot's records.
+	Update, Delete []Record
+	// InsertMembers are inserted unless their IDs exist. No Request may have one of their IDs.
+	InsertMembers []Member
+	// DeleteMembers must not overlap, and their MinID is not used. At most MaxDeletedMembers are deleted, range by range.
 	DeleteMembers     []MemberRange
 	MaxDeletedMembers int
 }

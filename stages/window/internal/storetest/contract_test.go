@@ -39,9 +39,12 @@ func TestRangesAndScansSelectRecords(t *testing.T) {
 			id := storage.RecordID{Series: storage.Digest{1}, Start: serial * 10, Serial: serial}
 			records = append(records, storage.Record{RecordID: id, Queue: 1, Due: -serial, Data: []byte{0, 0xff}})
 		}
-		runTransaction(t, store, "a", storage.Request{}, storage.Changes{Put: records})
-		records[1].Queue = 2
-		runTransaction(t, store, "a", storage.Request{}, storage.Changes{Put: records[1:2], Delete: []storage.RecordID{records[4].RecordID}})
+		runTransaction(t, store, "a", storage.Request{}, storage.Changes{Insert: records})
+		_, err := store.Transact(t.Context(), "a", storage.Request{Scans: []storage.Scan{{Queue: 1, Limit: 9}}}, func(read storage.Snapshot) (storage.Changes, error) {
+			records[1].Queue, read.Scanned[3].Queue = 2, 2
+			return storage.Changes{Update: read.Scanned[3:4], Delete: read.Scanned[:1]}, nil
+		})
+		is.NoErr(err)
 
 		request := storage.Request{
 			Ranges: []storage.RecordRange{
@@ -55,6 +58,7 @@ func TestRangesAndScansSelectRecords(t *testing.T) {
 		snapshot, _ := runTransaction(t, store, "a", request, storage.Changes{})
 		is.Equal(slices.Sorted(slices.Values(listSerials(snapshot.Records))), []int64{2, 3, 4})
 		is.Equal(listSerials(snapshot.Scanned), []int64{2, 4, 3, 4})
+		snapshot.Scanned[0].Locator = 0
 		is.Equal(snapshot.Scanned[0], records[1])
 
 		snapshot, _ = runTransaction(t, store, "b", storage.Request{Scans: request.Scans}, storage.Changes{})
@@ -89,6 +93,21 @@ func TestMembersAreDeduplicatedReadInOrderAndDeletedUpToALimit(t *testing.T) {
 			is.Equal(deletedCount, expectedCount)
 		}
 		is.Equal(readValues(9, all), "0d0e")
+
+		all.EndID = storage.Digest{4}
+		runTransaction(t, store, "a", storage.Request{}, storage.Changes{InsertMembers: members[:1], DeleteMembers: []storage.MemberRange{all}, MaxDeletedMembers: 9})
+		is.Equal(readValues(9, all), "0e")
+	})
+}
+
+func TestAFormerIDMatchesOnlyAMemberWithTheSameTime(t *testing.T) {
+	runOnEachStore(t, func(t *testing.T, is *is.I, store *testStore) {
+		former := storage.Member{ID: storage.Digest{1}, Time: 10}
+		runTransaction(t, store, "a", storage.Request{Members: []storage.Member{former}}, storage.Changes{})
+		snapshot, _ := runTransaction(t, store, "a", storage.Request{Members: []storage.Member{
+			{ID: storage.Digest{2}, FormerID: former.ID, Time: 10}, {ID: storage.Digest{3}, FormerID: former.ID, Time: 11}, {ID: storage.Digest{4}, Time: 10},
+		}}, storage.Changes{})
+		is.Equal(snapshot.Inserted, []storage.Digest{{3}, {4}})
 	})
 }
 

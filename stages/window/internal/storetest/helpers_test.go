@@ -2,6 +2,8 @@ package storetest
 
 import (
 	"context"
+	"crypto/rand"
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -60,7 +62,7 @@ func runOnEachStore(t *testing.T, test func(t *testing.T, is *is.I, store *testS
 	})
 	t.Run("pgstore", func(t *testing.T) {
 		is := is.New(t)
-		store, err := pgstore.New(t.Context(), pgtest.OpenPool(t, pgtest.CreateSchema(t)))
+		store, err := pgstore.New(t.Context(), pgtest.OpenPool(t, pgtest.CreateSchema(t)+"&synchronous_commit=off"))
 		is.NoErr(err)
 		test(t, is, &testStore{Store: store})
 	})
@@ -70,10 +72,43 @@ func runOnEachStore(t *testing.T, test func(t *testing.T, is *is.I, store *testS
 type replica struct {
 	*durable.Stage
 	t *testing.T
+	// watermark is idle until a test sets it.
+	watermark *atomic.Int64
+	folder    *durable.Folder
 }
 
 func newReplica(t *testing.T, store storage.Store, spec eventtime.Spec) replica {
-	return replica{&durable.Stage{Store: store, Name: "test", Spec: spec, Retention: retention}, t}
+	watermark := new(atomic.Int64)
+	watermark.Store(eventtime.Idle)
+	stage := &durable.Stage{Store: store, Name: "test", Spec: spec, Retention: retention, Replica: rand.Text(), GetWatermark: watermark.Load}
+	return replica{stage, t, watermark, &durable.Folder{
+		New: func() durable.Accumulator { return new(strings.Builder) },
+		Add: func(ids durable.Accumulator, _ int64, value []byte) error {
+			_, err := fmt.Fprintf(ids.(*strings.Builder), "%s,", value)
+			return err
+		},
+	}}
+}
+
+// enableCache has the replica cache its accumulators, which are lists of IDs.
+func (r replica) enableCache(version uint64) {
+	r.CachesAccumulators, r.folder.GetVersion = true, func() uint64 { return version }
+	r.folder.Merge = func(ids, other durable.Accumulator) { fmt.Fprint(ids.(*strings.Builder), other) }
+	r.folder.Encode = func(ids durable.Accumulator) ([]byte, error) { return fmt.Append(nil, ids), nil }
+	r.folder.Decode = func(data []byte) (durable.Accumulator, error) {
+		ids := new(strings.Builder)
+		ids.Write(data)
+		return ids, nil
+	}
+}
+
+func formatIDs(accumulator durable.Accumulator) string {
+	if accumulator == nil {
+		return ""
+	}
+	ids := strings.Split(strings.TrimSuffix(fmt.Sprint(accumulator), ","), ",")
+	slices.Sort(ids)
+	return strings.Join(ids, ",")
 }
 
 func newEvent(id string, second int) windowtest.Event {
@@ -115,54 +150,54 @@ func (r replica) runExchange(request durable.ExchangeRequest) durable.ExchangeRe
 // claimAll claims every result that is open or due, as at the end of input.
 func (r replica) claimAll() []*durable.Claim {
 	r.t.Helper()
-	writeCount := r.runExchange(durable.ExchangeRequest{ActiveInputs: 1}).WriteCount
+	writeCount := r.runExchange(durable.ExchangeRequest{}).WriteCount
 	return r.runExchange(durable.ExchangeRequest{
-		MaxClaims: math.MaxInt32, ActiveInputs: 1, IsClosing: true, IsFlushing: true, FlushWriteCount: writeCount,
+		MaxClaims: math.MaxInt32, IsClosing: true, IsFlushing: true, FlushWriteCount: writeCount,
 	}).Claims
 }
 
 func (r replica) updateClaims(action durable.Action, delay time.Duration, claims ...*durable.Claim) durable.ExchangeResponse {
 	r.t.Helper()
-	request := durable.ExchangeRequest{ActiveInputs: 1}
+	request := durable.ExchangeRequest{}
 	for _, claim := range claims {
 		request.Updates = append(request.Updates, durable.Update{Claim: claim, Action: action, Delay: delay})
 	}
 	return r.runExchange(request)
 }
 
-// readVersion reads a claim's members, and returns its row.
-func (r replica) readVersion(claim *durable.Claim) windowtest.Version {
+// readVersions builds the claims of one exchange, and returns their rows.
+func (r replica) readVersions(claims ...*durable.Claim) (versions []windowtest.Version) {
 	r.t.Helper()
-	version := windowtest.Version{Revision: claim.Revision, IsRetraction: claim.IsRetraction}
-	if r.Spec.Kind == eventtime.Join {
-		version.ID, version.Value = string(claim.Values[0])+"+"+string(claim.Values[1]), string(claim.Key)
-		return version
+	results, err := r.Build(r.t.Context(), r.folder, claims, func(error) bool { return false })
+	r.requireNoError(err)
+	for _, claim := range claims {
+		r.requireNoError(results[claim].Err)
+		version := windowtest.Version{
+			ID: windowtest.FormatWindow(string(claim.Key), time.Unix(0, claim.Span.Start), time.Unix(0, claim.Span.End)), Part: claim.Part,
+			Value: formatIDs(results[claim].Accumulator), Revision: claim.Revision, IsRetraction: claim.IsRetraction,
+		}
+		if r.Spec.Kind == eventtime.Join {
+			version.ID, version.Value = string(claim.Values[0])+"+"+string(claim.Values[1]), string(claim.Key)
+		}
+		versions = append(versions, version)
 	}
-	var members []windowtest.Event
-	for finishedCount := 0; finishedCount == 0 && claim.HasMembers(); {
-		var err error
-		finishedCount, err = r.ReadMembers(r.t.Context(), []*durable.Claim{claim}, func(_ int, _ int64, value []byte) {
-			members = append(members, windowtest.Event{ID: string(value)})
-		})
-		r.requireNoError(err)
-	}
-	version.ID = windowtest.FormatWindow(string(claim.Key), time.Unix(0, claim.Span.Start), time.Unix(0, claim.Span.End))
-	version.Value = windowtest.FormatMembers(members)
-	return version
+	return versions
 }
 
 // describeClaims reads claims, and lists each as its members or its sides, followed by its flags.
 func (r replica) describeClaims(claims []*durable.Claim) []string {
 	r.t.Helper()
 	descriptions := []string{}
-	for _, claim := range claims {
-		version := r.readVersion(claim)
-		description := version.Value
+	for i, version := range r.readVersions(claims...) {
+		claim, description := claims[i], version.Value
 		if r.Spec.Kind == eventtime.Join {
 			description = version.ID
 		}
-		if claim.IsPartial {
+		if claim.Part != 0 {
 			description += " partial"
+		}
+		if claim.IsEarly {
+			description += " early"
 		}
 		if claim.IsRetraction {
 			description += " retraction"

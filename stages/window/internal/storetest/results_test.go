@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"bytes"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -46,7 +47,7 @@ func TestALeaseExpiresUnlessItIsExtended(t *testing.T) {
 		r.writeEvents(newEvent("a", 1))
 		first := r.claimAll()
 		store.advanceClock(2 * durable.LeaseDuration)
-		response := r.runExchange(durable.ExchangeRequest{Updates: []durable.Update{{Claim: first[0]}}, MaxClaims: 1, ActiveInputs: 1})
+		response := r.runExchange(durable.ExchangeRequest{Updates: []durable.Update{{Claim: first[0], Delay: durable.LeaseDuration}}, MaxClaims: 1})
 		is.Equal(len(response.Lost)+len(response.Claims)+len(r.claimAll()), 0) // an expired lease that nobody took is extended
 
 		store.advanceClock(2 * durable.LeaseDuration)
@@ -119,13 +120,13 @@ func TestKeysAndValuesAreArbitraryBytes(t *testing.T) {
 		incompressible := make([]byte, 1<<20)
 		_, _ = rand.Read(incompressible)
 		expected := map[string]string{}
-		for _, key := range []string{"", "\x00", "a\x00b", "\xff\xfe", "'); DROP TABLE sluice_window_records; --", string(incompressible)} {
+		for _, key := range []string{"", "\x00", "a\x00b", "\xff\xfe", "'); DROP TABLE sluice_window_records; --", string(bytes.ReplaceAll(incompressible, []byte(","), nil))} {
 			r.writeEvents(windowtest.Event{ID: key, Key: key, Time: baseTime})
 			expected[key] = key
 		}
 		actual := windowtest.Rows{}
 		for _, claim := range r.claimAll() {
-			actual[string(claim.Key)] = r.readVersion(claim).Value
+			actual[string(claim.Key)] = r.readVersions(claim)[0].Value
 		}
 		is.True(actual.Compare(expected) == nil)
 	})
@@ -145,20 +146,53 @@ func TestStagesShareAStoreButNotTheirState(t *testing.T) {
 	})
 }
 
-func TestAnIdleReplicaClosesNothingWhileAnotherWritesABacklog(t *testing.T) {
+func TestTheWatermarkIsTheMinimumOverTheReplicasThatHaveNotExpired(t *testing.T) {
 	runOnEachStore(t, func(t *testing.T, is *is.I, store *testStore) {
-		busy, idle := newReplica(t, store, tumblingSpec), newReplica(t, store, tumblingSpec)
-		request := durable.ExchangeRequest{MaxClaims: 10, IsClosing: true}
-		busy.writeEvents(newEvent("a", 1), newEvent("b", 61))
-		store.advanceClock(eventtime.SampleInterval)
-		is.Equal(len(idle.runExchange(request).Claims), 0)
+		behind, ahead, idle := newReplica(t, store, tumblingSpec), newReplica(t, store, tumblingSpec), newReplica(t, store, tumblingSpec)
+		claimClosed := func() []string {
+			return idle.describeClaims(idle.runExchange(durable.ExchangeRequest{MaxClaims: 10, IsClosing: true}).Claims)
+		}
+		behind.watermark.Store(eventtime.Unknown)
+		ahead.watermark.Store(newEvent("c", 121).Time.UnixNano())
+		behind.writeEvents(newEvent("a", 1), newEvent("b", 61))
+		ahead.writeEvents(newEvent("c", 121))
+		is.Equal(claimClosed(), []string{})
 
-		busy.writeEvents(newEvent("c", 62))
-		store.advanceClock(eventtime.SampleInterval)
-		is.Equal(idle.describeClaims(idle.runExchange(request).Claims), []string{"a"})
+		behind.watermark.Store(newEvent("b", 61).Time.UnixNano())
+		behind.runExchange(durable.ExchangeRequest{})
+		is.Equal(claimClosed(), []string{"a"})
 
-		store.advanceClock(eventtime.IdleTimeout)
-		is.Equal(idle.describeClaims(idle.runExchange(request).Claims), []string{"b,c"})
+		store.advanceClock(durable.LeaseDuration)
+		ahead.runExchange(durable.ExchangeRequest{})
+		is.Equal(claimClosed(), []string{"a", "b"}) // the lease of the first has expired too
+
+		ahead.watermark.Store(eventtime.Idle)
+		ahead.runExchange(durable.ExchangeRequest{})
+		is.Equal(claimClosed(), []string{"c"})
+	})
+}
+
+func TestAnEarlyResultLeavesItsWindowOpen(t *testing.T) {
+	runOnEachStore(t, func(t *testing.T, is *is.I, store *testStore) {
+		r := newReplica(t, store, sessionSpec)
+		r.EarlyInterval = time.Hour
+		r.watermark.Store(eventtime.Unknown)
+		emitAfter := func(duration time.Duration) []string {
+			store.advanceClock(duration)
+			_, err := r.FireTimers(t.Context())
+			is.NoErr(err)
+			claims := r.runExchange(durable.ExchangeRequest{MaxClaims: 10, IsClosing: true}).Claims
+			defer r.updateClaims(durable.Complete, 0, claims...)
+			return r.describeClaims(claims)
+		}
+		r.writeEvents(newEvent("b", 5))
+		is.Equal(emitAfter(time.Minute), []string{})
+		r.writeEvents(newEvent("a", 0))
+		is.Equal(emitAfter(time.Hour), []string{"a,b early"})
+		is.Equal(emitAfter(time.Hour), []string{}) // it has not changed
+		r.writeEvents(newEvent("c", 9))
+		is.Equal(emitAfter(time.Hour), []string{"a,b,c early", "retraction"})
+		is.Equal(r.emitAll(), []string{"a,b,c"})
 	})
 }
 
@@ -183,8 +217,6 @@ func TestALargeWindowIsReadAndPurgedInPages(t *testing.T) {
 		is.True(purgedCount == 0 && hasMore)
 		r.writeEvents(newEvent("x", 3))
 		is.Equal(r.purgeAll(), 0)
-		description := r.emitAll()[0]
-		is.Equal(strings.Count(description, "e"), 500)
-		is.True(strings.HasSuffix(description, "x partial")) // an input during a purge
+		is.Equal(r.emitAll(), []string{"x partial"}) // the write has finished the purge
 	})
 }

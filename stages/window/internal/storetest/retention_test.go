@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -98,5 +99,25 @@ func TestADuePairOutlivesItsInputs(t *testing.T) {
 		store.advanceClock(retention)
 		is.Equal(r.purgeAll(), 2)
 		is.Equal(r.emitAll(), []string{"L1+R1"})
+	})
+}
+
+func TestThePartsOfAWindowHaveNoMemberInCommon(t *testing.T) {
+	runOnEachStore(t, func(t *testing.T, is *is.I, store *testStore) {
+		r := newReplica(t, store, slidingSpec)
+		r.writeEvents(newEvent("a", 5))
+		parts := map[int64]bool{}
+		for _, id := range []string{"b", "c"} {
+			claims := r.claimAll()
+			r.updateClaims(durable.Complete, 0, claims[0]) // the other two windows keep their members
+			store.advanceClock(retention)
+			is.Equal(r.purgeAll(), 1)
+			r.writeEvents(newEvent(id, 5))
+			claims = slices.DeleteFunc(r.claimAll(), func(claim *durable.Claim) bool { return claim.Part == 0 })
+			is.Equal(r.describeClaims(claims), []string{id + " partial"})
+			parts[claims[0].Part] = true
+			r.updateClaims(durable.Release, 0, claims...)
+		}
+		is.Equal(len(parts), 2)
 	})
 }
