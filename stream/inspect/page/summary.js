@@ -51,7 +51,8 @@ function describeBacklog(history) {
     value: (sources.every(({ counters }) => "backlog_visible" in counters) ? "" : "≥ ") + formatCount(backlog),
     annotation: { growing: "▲ growing", shrinking: "▼ shrinking", steady: "steady" }[trend] ?? "trend unknown",
     detail: details.filter(Boolean).join(" · "),
-    severity: { growing: "warning", shrinking: "good" }[trend],
+    // A failing pipeline shrinks its backlog too, by suspending the messages.
+    severity: { growing: "warning", shrinking: pipeline.health.severity === "good" ? "good" : "" }[trend],
   };
 }
 
