@@ -5,13 +5,19 @@ import (
 	"testing"
 	"time"
 
+	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
+
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/broker/brokertest"
 )
 
-func TestSourcePassesBrokertest(t *testing.T) {
+func TestSourcePassesBrokertest(t *testing.T) { runBrokertest(t, sqs.Source) }
+
+func TestSourceByPrefixPassesBrokertest(t *testing.T) { runBrokertest(t, sqs.SourceByPrefix) }
+
+func runBrokertest(t *testing.T, addSource func(*stream.Pipeline, *awssqs.Client, string, ...sqs.SourceOption) messageStream) {
 	const visibility = 30 * time.Second
 	for queueName, isFIFO := range map[string]bool{"standard": false, "ordered.fifo": true} {
 		t.Run(queueName, func(t *testing.T) {
@@ -29,7 +35,7 @@ func TestSourcePassesBrokertest(t *testing.T) {
 					},
 					Consume: func(ctx context.Context, build func(stream.Stream[sqs.Message]), opts ...stream.Option) error {
 						p := stream.New(opts...)
-						build(sqs.Source(p, server.Client(), queueName))
+						build(addSource(p, server.Client(), queueName))
 						return p.Run(ctx)
 					},
 					GetBody: func(m sqs.Message) string { return m.Body },

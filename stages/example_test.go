@@ -169,6 +169,16 @@ func ExampleMergeWeighted() {
 	// Output: [alarm digest report] <nil>
 }
 
+func ExampleMergePriority() {
+	p := stream.New()
+	urgent, bulk := stream.FromSlice(p, []string{"alarm"}), stream.FromSlice(p, []string{"digest", "report"})
+	// Under load, a bulk item passes only while no urgent one waits.
+	all, err := stream.Collect(context.Background(), stages.MergePriority([]stream.Stream[string]{urgent, bulk}))
+	slices.Sort(all)
+	fmt.Println(all, err)
+	// Output: [alarm digest report] <nil>
+}
+
 // newPrintingSink returns a sink callback that prints each value after a label.
 func newPrintingSink(label string) func(context.Context, string) error {
 	return func(_ context.Context, v string) error {

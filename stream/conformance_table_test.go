@@ -215,6 +215,10 @@ var operatorCases = []operatorCase{
 		branches, rest := stages.Route(in, toKeyFunc(f, flowtest.ModuloKey(3)), []int{0, 1})
 		return stages.MergeWeighted([]intStream{branches[0], branches[1], rest}, []int{3, 2, 1})
 	}},
+	{name: "Route+MergePriority", recoversPanics: true, build: func(in intStream, _ stream.Option, f callback) intStream {
+		branches, rest := stages.Route(in, toKeyFunc(f, flowtest.ModuloKey(3)), []int{0, 1})
+		return stages.MergePriority([]intStream{branches[0], branches[1], rest})
+	}},
 	{name: "Via", returnsErrors: true, build: func(in intStream, _ stream.Option, f callback) intStream {
 		return stream.Via(in, func(ctx context.Context, in inputChannel, out outputChannel) error {
 			for it := range in {

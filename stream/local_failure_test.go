@@ -68,7 +68,7 @@ func TestLocalFailureInSinkStartsNoLaterItem(t *testing.T) {
 	runOnLocalGraphs(t, func(graph *testGraph) bool {
 		// The sink must receive one item for each value, in the source's order.
 		o := graph.operator
-		return o.outputsPerInput == 0 && !o.sharesOutcome && !slices.Contains([]string{"Route+MergeWeighted", "GroupBy", "GroupRuns+Unbatch", "LimitBy", "ThrottleBy"}, o.name)
+		return o.outputsPerInput == 0 && !o.sharesOutcome && !slices.Contains([]string{"Route+MergeWeighted", "Route+MergePriority", "GroupBy", "GroupRuns+Unbatch", "LimitBy", "ThrottleBy"}, o.name)
 	}, func(is *is.I, graph *testGraph) {
 		graph.sinkCallback = newDelayedFailure(func() error { return flowtest.ErrInjected })
 		graph.build()
