@@ -1,0 +1,3 @@
+package incidenttest_test
+
+var limits = map[string]result{}
