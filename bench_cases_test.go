@@ -148,6 +148,7 @@ func listCases[Pad any](b *testing.B) map[string][]benchCase[Pad] {
 			{"Throttle", 0, func(r R) { r.addSink(stages.Throttle(r.addSource(), unlimitedRate, time.Second)) }},
 			{"ThrottleBy", keys, func(r R) { r.addSink(stages.ThrottleBy(r.addSource(), r.getKey, unlimitedRate, time.Second)) }},
 			{"LimitBy", workers | keys, func(r R) { r.addSink(stages.LimitBy(r.addSource(), r.getKey, 4)) }},
+			{"FairBy", workers | keys, func(r R) { r.addSink(stages.FairBy(r.addSource(), r.getKey)) }},
 			{"GroupBy", workers | keys, func(r R) { r.addSink(ordering.GroupBy(r.addSource(), r.getKey)) }},
 			{"GroupRuns", workers | keys, func(r R) { r.addBatchSink(ordering.GroupRuns(r.addSource(), r.getKey, 100)) }},
 			{"Dedup", keys, func(r R) {

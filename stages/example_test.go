@@ -135,6 +135,20 @@ func ExampleLimitBy() {
 	// Output: 4 jobs
 }
 
+func ExampleFairBy() {
+	p := stream.New()
+	jobs := stream.FromSlice(p, []string{"acme/1", "acme/2", "acme/3", "bolt/1"})
+	var done atomic.Int32
+	// The tenants take turns, and one of the eight workers always stays free for another tenant.
+	stages.AckSink(stages.FairBy(jobs, getFirstByte), func(context.Context, string) error {
+		done.Add(1)
+		return nil
+	}, stream.Workers(8))
+	runPipeline(p)
+	fmt.Println(done.Load(), "jobs")
+	// Output: 4 jobs
+}
+
 func ExampleDedup() {
 	events := stream.FromSlice(stream.New(), []string{"paid", "PAID", "sent", "paid"})
 	printResults(stages.Dedup(events, strings.ToLower, 10_000, time.Hour))

@@ -200,6 +200,9 @@ var operatorCases = []operatorCase{
 	{name: "LimitBy", recoversPanics: true, build: func(in intStream, _ stream.Option, f callback) intStream {
 		return stages.LimitBy(in, toKeyFunc(f, flowtest.ModuloKey(3)), 2)
 	}},
+	{name: "FairBy", recoversPanics: true, build: func(in intStream, _ stream.Option, f callback) intStream {
+		return stages.FairBy(in, toKeyFunc(f, flowtest.ModuloKey(3)))
+	}},
 	{name: "Dedup", recoversPanics: true, build: func(in intStream, _ stream.Option, f callback) intStream {
 		return stages.Dedup(in, toKeyFunc(f, flowtest.IdentityKey), 10, time.Minute)
 	}},

@@ -95,6 +95,9 @@ func (r *Retrier) Fail(item FailedItem, f *Failure) ack.Handle {
 	if item.Tail.Handle != nil {
 		rest := &retry{state: r.retryState, retrier: r, input: r.input, isRebuilt: true, failure: &Failure{Stage: r.stage}, health: &r.health}
 		rest.setItem(item.Tail)
+		r.mu.Lock()
+		rest.activate(reasonIsolation)
+		r.unlock()
 		item.Handle = r.addTail(item.Handle, rest, canEnter)
 	}
 	if item.Batch != nil && canEnter {
@@ -217,7 +220,7 @@ func (r *Retrier) recordFailure(t *retry) {
 // isFirstFailure takes a redelivery that this process does not know to have failed before, unless it is newer than the stage's last
 // success. Poison messages that return together are thus no outage. The deliveries of an ordered message may all be due to its predecessors.
 func (r *Retrier) isFirstFailure(m *Message, health *suspension.Health) bool {
-	if health.HasFailed(m.getID()) {
+	if r.health.HasFailed(m.getID()) {
 		return false
 	}
 	lastSuccessTime := r.stage.LastSuccessTime.Load()

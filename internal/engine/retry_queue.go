@@ -84,7 +84,7 @@ func (e *edgeState) AddHold(isFirm bool) bool {
 func (e *edgeState) RemoveHold(isFirm bool) {
 	e.mu.Lock()
 	e.addHolds(isFirm, -1)
-	mayEnd := e.isClosed && !e.retries.keepsOpen()
+	mayEnd := e.isClosed && e.retries.firmHoldCount == 0
 	e.mu.Unlock()
 	if mayEnd {
 		e.wakeReader()
@@ -148,7 +148,7 @@ func (e *edgeState) takeUnreadRetries() (unread []*ack.Checkpoint) {
 // happens only at the end of an input. The caller holds the lock.
 func (e *edgeState) watchForIdleStages() {
 	q := e.retries
-	if q.idleTimer != nil || q.ignoresHolds {
+	if q.idleTimer != nil || q.ignoresHolds || q.firmHoldCount > 0 {
 		return
 	}
 	monitor, interval := &Monitor{stages: append(ListDownstream(e.reader), e.reader)}, IdleCloseDelay
@@ -159,12 +159,13 @@ func (e *edgeState) watchForIdleStages() {
 	q.idleTimer = time.AfterFunc(0, func() {
 		version, isIdle := monitor.AreAllIdle()
 		e.mu.Lock()
-		q.ignoresHolds = isIdle && wasIdle && version == idleVersion && q.firmHoldCount == 0
-		if idleVersion, wasIdle, interval = version, isIdle, min(2*interval, maxIdleCheckInterval); isIdle && q.firmHoldCount == 0 {
+		ignoresHolds := isIdle && wasIdle && version == idleVersion && q.firmHoldCount == 0
+		if idleVersion, wasIdle, interval = version, isIdle, min(2*interval, maxIdleCheckInterval); isIdle {
 			interval = IdleCloseDelay
 		}
-		ignoresHolds := q.ignoresHolds
-		if !ignoresHolds && !e.isEnded {
+		if q.ignoresHolds = ignoresHolds; ignoresHolds || e.isEnded || q.firmHoldCount > 0 {
+			q.idleTimer = nil
+		} else {
 			q.idleTimer.Reset(interval)
 		}
 		e.mu.Unlock()

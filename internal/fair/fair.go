@@ -42,7 +42,8 @@ type scheduler[K comparable, T any] struct {
 	output  *engine.Edge[T]
 
 	turns          deque.Queue[*tenant[K, T]] // those that may have something to start
-	downTenants    map[*tenant[K, T]]struct{} // those of them that have queued items
+	downTenants    map[*tenant[K, T]]struct{} // those that are down and have queued items
+	waitingTenants map[*tenant[K, T]]struct{} // those with retries that wait for their limit
 	remembered     deque.Queue[*tenant[K, T]]
 	queuedCount    int
 	suspendedCount int // of the queued items
@@ -63,7 +64,7 @@ func Run[K comparable, T any](stage *operator.Stage, in *operator.Input[T], conf
 	output := engine.AddOutput[T](invoker.GetStage())
 	s := &scheduler[K, T]{
 		Config: config, invoker: invoker, stage: invoker.GetStage(), input: input, output: output,
-		tenants: map[K]*tenant[K, T]{}, downTenants: map[*tenant[K, T]]struct{}{},
+		tenants: map[K]*tenant[K, T]{}, downTenants: map[*tenant[K, T]]struct{}{}, waitingTenants: map[*tenant[K, T]]struct{}{},
 	}
 	s.stage.Hints.ReadsAhead = true
 	output.Properties.BlocksSuccessors, output.Properties.CountsTowardPrefetch = true, false
@@ -78,6 +79,7 @@ func (s *scheduler[K, T]) run() {
 		if now := time.Now(); !now.Before(s.checkAt) {
 			s.defaultLimit, s.checkAt = engine.ComputeTenantLimit(s.stage), now.Add(checkInterval)
 			s.checkDownTenants(now)
+			s.startBlockedRetries(now)
 		}
 		hasProgress = s.read() || hasProgress
 		if s.stage.Lifecycle.IsDraining() && (hasProgress || !s.isEnding) || s.stage.Lifecycle.IsHalted() || s.input.IsEnded() && len(s.downTenants) > 0 {
@@ -91,7 +93,7 @@ func (s *scheduler[K, T]) run() {
 			return
 		}
 		var deadline time.Time
-		if len(s.downTenants) > 0 {
+		if len(s.downTenants)+len(s.waitingTenants) > 0 {
 			deadline = s.checkAt
 		}
 		s.invoker.GetWaiter().Wait(s.stage, deadline)

@@ -1,21 +1,27 @@
 package fair
 
 import (
+	"time"
+
 	"github.com/sluice/sluice/internal/ack"
 	"github.com/sluice/sluice/internal/delivery"
 )
 
 // permit is an emitted item's share of its tenant's limit. It implements [delivery.TenantPermit].
 type permit[K comparable, T any] struct {
-	handle   ack.Permit
-	tenant   *tenant[K, T]
-	isActive bool // it counts toward the limit, which it does not while its item is suspended
+	handle ack.Permit
+	tenant *tenant[K, T]
+	// It counts toward the limit unless its item is suspended, or is queued behind one that is, and no retry of it is running.
+	isActive, isRetrying bool
+	suspendedCount       int
 }
 
 type eventKind uint8
 
 const (
 	settled eventKind = iota
+	suspended
+	unsuspended
 	paused
 	resumed
 	healthChanged
@@ -30,9 +36,20 @@ type event[K comparable, T any] struct {
 
 func (p *permit[K, T]) OnSettle(ack.Status) { p.post(settled, nil) }
 
-func (p *permit[K, T]) IsBlocking() bool { return p.tenant.waitingCount.Load() > 0 }
+func (p *permit[K, T]) IsBlocking() bool {
+	return p.tenant.waitingCount.Load() > 0 || p.tenant.hasRetries.Load()
+}
 
 func (p *permit[K, T]) GetTenant() *delivery.Tenant { return &p.tenant.Tenant }
+
+// OnSuspend implements [delivery.SuspensionListener].
+func (p *permit[K, T]) OnSuspend(delta int) {
+	if delta > 0 {
+		p.post(suspended, nil)
+	} else {
+		p.post(unsuspended, nil)
+	}
+}
 
 func (p *permit[K, T]) Pause() { p.post(paused, nil) }
 
@@ -40,6 +57,16 @@ func (p *permit[K, T]) Resume(start func()) bool { return !p.post(resumed, start
 
 func (p *permit[K, T]) post(kind eventKind, start func()) bool {
 	return p.tenant.scheduler.post(event[K, T]{kind, p.tenant, p, start})
+}
+
+func (p *permit[K, T]) setRetrying(isRetrying bool) {
+	if isRetrying && !p.isRetrying {
+		p.tenant.retryingCount++
+	} else if !isRetrying && p.isRetrying {
+		p.tenant.retryingCount--
+	}
+	p.isRetrying = isRetrying
+	p.setActive(isRetrying || p.suspendedCount == 0)
 }
 
 func (p *permit[K, T]) setActive(isActive bool) {
@@ -73,19 +100,30 @@ func (s *scheduler[K, T]) handleEvents() (hasProgress bool) {
 		t := e.tenant
 		switch e.kind {
 		case settled:
+			e.permit.setRetrying(false)
 			e.permit.setActive(false)
 			t.unsettledCount--
+			t.progressAt = s.checkAt
+		case suspended:
+			e.permit.suspendedCount++
+			e.permit.setRetrying(e.permit.isRetrying)
+		case unsuspended:
+			e.permit.suspendedCount--
+			e.permit.setRetrying(e.permit.isRetrying && e.permit.suspendedCount > 0)
 		case paused:
-			e.permit.setActive(false)
+			e.permit.setRetrying(false)
 		case resumed:
 			if e.permit.isActive || s.stage.Lifecycle.IsDraining() {
 				e.start()
 			} else {
-				t.retries.Push(e)
+				if t.retries.Push(e); t.retries.Len() == 1 {
+					t.progressAt, s.waitingTenants[t] = time.Now(), struct{}{}
+				}
 			}
 		case healthChanged:
 			t.updateHealth()
 		}
+		t.hasRetries.Store(t.retries.Len() > 0)
 		t.requestTurn()
 		s.forgetIfIdle(t)
 	}

@@ -20,6 +20,8 @@ const (
 	// A tenant that is down starts one new message for each quarter of its downtime, and at least one in maxProbeInterval. Its
 	// failed messages are probes too, but they may all be poison.
 	maxProbeInterval = time.Minute
+	// maxRetryWait is how long a retry waits for its tenant's limit while none of that tenant's items is settled.
+	maxRetryWait = 5 * time.Minute
 )
 
 type tenant[K comparable, T any] struct {
@@ -32,12 +34,15 @@ type tenant[K comparable, T any] struct {
 	waitingCount atomic.Int32 // the length of queue
 	retries      deque.Queue[event[K, T]]
 
-	activeCount, unsettledCount int
-	startedCount                int // in its current turn
-	hasTurn, isRemembered       bool
-	wasRetry                    bool // its last start
-	isDown                      bool
-	probeAt                     time.Time
+	hasRetries atomic.Bool
+	progressAt time.Time
+
+	activeCount, retryingCount, unsettledCount int
+	startedCount                               int // in its current turn
+	hasTurn, isRemembered                      bool
+	wasRetry                                   bool // its last start
+	isDown                                     bool
+	probeAt                                    time.Time
 }
 
 type queuedItem[T any] struct {
@@ -101,9 +106,7 @@ func (t *tenant[K, T]) canStartQueued() bool {
 // startNext starts a retry or a queued item, alternately if there are both.
 func (t *tenant[K, T]) startNext() {
 	if t.wasRetry = t.retries.Len() > 0 && (!t.wasRetry || !t.canStartQueued()); t.wasRetry {
-		retry := t.retries.Pop()
-		retry.permit.setActive(true)
-		retry.start()
+		t.startRetry()
 		return
 	}
 	if t.isDown {
@@ -114,6 +117,25 @@ func (t *tenant[K, T]) startNext() {
 	p.setActive(true)
 	t.unsettledCount++
 	t.scheduler.output.Put(ack.Item[T]{Value: item.Value, Handle: &p.handle})
+}
+
+func (t *tenant[K, T]) startRetry() {
+	retry := t.retries.Pop()
+	if t.hasRetries.Store(t.retries.Len() > 0); t.retries.Len() == 0 {
+		delete(t.scheduler.waitingTenants, t)
+	}
+	retry.permit.setRetrying(true)
+	retry.start()
+}
+
+// startBlockedRetries lets one retry exceed the limit of a tenant that makes no progress. The items that fill that limit may be
+// waiting for it, in a stage that does not say so.
+func (s *scheduler[K, T]) startBlockedRetries(now time.Time) {
+	for t := range s.waitingTenants {
+		if t.retryingCount == 0 && now.Sub(t.progressAt) >= maxRetryWait {
+			t.startRetry()
+		}
+	}
 }
 
 func (t *tenant[K, T]) getDowntime(now time.Time) time.Duration {

@@ -1,94 +1,21 @@
 package simtest_test
 
 import (
-	"context"
-	"errors"
+	"cmp"
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
-	"github.com/sluice/sluice/stream"
 )
 
-// outageThreshold is the upper bound of "about ten": the number of consecutive failed calls, for different messages,
-// by which outage protection must have started.
-const outageThreshold = 12
+// overdueUnit, times the square of the messages that have failed in a row, is how long a message waits for any success in its stage.
+const overdueUnit = 90 * time.Second
 
-// outageDetector decides, from one stage's calls alone, whether the library must be protecting that stage's messages.
-// It counts a failed call only if all of its messages were first received after the stage's last success.
-type outageDetector struct {
-	lastSuccess time.Time
-	// A failed batch counts once. Both counts are lower bounds of "calls for different messages".
-	failedAlone   map[*message]bool // the messages that failed in a call of their own
-	counted       map[*message]bool // the messages of the calls in disjointCalls
-	disjointCalls int
-	triggeredAt   time.Time
-}
-
-// isProtecting excludes the instant of the trigger, in which the library may observe the calls in another order.
-func (o *outageDetector) isProtecting() bool {
-	return !o.triggeredAt.IsZero() && time.Now().After(o.triggeredAt)
-}
-
-func (o *outageDetector) countFailedCall(messages []*message) {
-	if o.counted == nil {
-		o.counted, o.failedAlone = map[*message]bool{}, map[*message]bool{}
-	}
-	if len(messages) == 1 {
-		o.failedAlone[messages[0]] = true
-	}
-	if !slices.ContainsFunc(messages, func(m *message) bool { return o.counted[m] }) {
-		o.disjointCalls++
-		for _, m := range messages {
-			o.counted[m] = true
-		}
-	}
-	if max(o.disjointCalls, len(o.failedAlone)) >= outageThreshold {
-		o.triggeredAt = time.Now()
-	}
-}
-
-// observeCall passes the result of a call, after any Retry or Bisect, to the stage's outageDetector.
-func (s *stage) observeCall(ctx context.Context, err error) {
-	if s.Outage.Duration == 0 || !s.isSelected(s.Outage.StageSelector) {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !errors.Is(err, errOutage) {
-		if err == nil || !s.isDown() { // outside the outage, a failed call may have saved some members
-			s.detector = outageDetector{lastSuccess: time.Now()}
-		}
-		return
-	}
-	if !s.detector.triggeredAt.IsZero() {
-		return
-	}
-	var messages []*message
-	for _, origin := range stream.Origins[sqs.Message](ctx) {
-		m := s.findMessage(origin.Body)
-		if origin.ReceiveCount > 1 || !s.getFirstReceiveTime(m).After(s.detector.lastSuccess) {
-			return
-		}
-		if !slices.Contains(messages, m) {
-			messages = append(messages, m)
-		}
-	}
-	if len(messages) > 0 {
-		s.detector.countFailedCall(messages)
-	}
-}
-
-func (sim *simulation) getFirstReceiveTime(m *message) time.Time {
-	if m.firstReceivedAt.IsZero() {
-		for _, r := range sim.in.Messages() {
-			if i := slices.IndexFunc(r.Events, isReceive); i >= 0 {
-				sim.findMessage(r.Body).firstReceivedAt = r.Events[i].At
-			}
-		}
-	}
-	return m.firstReceivedAt
+// stageHistory is what one stage's own calls show about its health.
+type stageHistory struct {
+	successTimes []time.Time
+	// firstFailureTimes are those of the messages whose first call was one of their own.
+	firstFailureTimes []time.Time
 }
 
 func isReceive(e sqstest.Event) bool { return e.Kind == sqstest.Received }
@@ -97,19 +24,43 @@ func isReceive(e sqstest.Event) bool { return e.Kind == sqstest.Received }
 func (s *stage) recordFailure(parts []part, cause *message) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.mayRetryLocally = true
-	isProtected := cause == nil && s.detector.isProtecting()
+	now := time.Now()
 	for _, p := range parts {
-		if cause != nil && cause != p.message {
-			p.isEndangered = true
+		if p.isEndangered = p.isEndangered || cause != p.message; cause != nil && cause != p.message {
 			continue
 		}
 		p.attemptCount++
-		p.isEndangered = p.isEndangered || isProtected
-		p.wasProtected = p.wasProtected || isProtected
-		if areOfOneMessage(parts) {
-			p.failedAlone = !isProtected
+		if p.attemptCount == 1 && len(parts) == 1 && p.receiveCount == 1 && len(p.companions) == 0 && p.defect == nil {
+			s.history.firstFailureTimes = append(s.history.firstFailureTimes, now)
 		}
+		if areOfOneMessage(parts) {
+			p.failedAloneIn, p.failedAloneAt = s, now
+		}
+	}
+}
+
+// findCountingReason returns why the stage may have counted d's failure as its last attempt, if it may. d's message was first received
+// at firstReceivedAt, and d lasted from receivedAt to removedAt.
+func (s *stage) findCountingReason(d *delivery, firstReceivedAt, receivedAt, removedAt time.Time) (exemption, bool) {
+	var lastSuccess time.Time
+	for _, at := range s.history.successTimes {
+		if !at.After(removedAt) {
+			lastSuccess = at
+		}
+	}
+	var streak time.Duration
+	for _, at := range s.history.firstFailureTimes {
+		if at.After(lastSuccess) && at.Before(d.failedAloneAt) && !s.hasTenants {
+			streak++
+		}
+	}
+	switch {
+	case !lastSuccess.Before(firstReceivedAt.Add(-time.Second)): // SQS's clock has a precision of a second
+		return exemptAmongSuccesses, true
+	case removedAt.Sub(receivedAt) >= min(overdueUnit*max(streak*streak, 1), 11*time.Hour):
+		return exemptOverdue, true
+	default:
+		return exemptBound, s.Bound > 0
 	}
 }
 
@@ -117,9 +68,11 @@ func (s *stage) recordFailure(parts []part, cause *message) {
 type exemption string
 
 const (
-	exemptOwnFailure exemption = "own failure outside outage protection"
-	exemptDrain      exemption = "drain"
-	exemptJoin       exemption = "Join"
+	exemptAmongSuccesses exemption = "own failure among successes"
+	exemptOverdue        exemption = "own failure, and no success for too long"
+	exemptBound          exemption = "own failure at the bound"
+	exemptDrain          exemption = "drain"
+	exemptJoin           exemption = "Join"
 )
 
 // findExemption returns the limit that permits dead-lettering the valid message that r describes, if there is one.
@@ -130,11 +83,18 @@ func (sim *simulation) findExemption(m *message, r sqstest.Record) (exemption, b
 			last = *d
 		}
 	}
-	// An isolated failure counts toward the redrive policy. That includes an outage which has not triggered protection,
-	// because a trickle of messages or a FIFO queue with few groups cannot be distinguished from poison. A FIFO message
-	// must have had all its own attempts, however many receives the head of its group has used.
-	if last.failedAlone && (!sim.FIFO || m.attemptCount >= sim.getAttemptLimit()) {
-		return exemptOwnFailure, true
+	var firstReceivedAt, receivedAt time.Time
+	for _, e := range r.Events {
+		if isReceive(e) {
+			firstReceivedAt, receivedAt = cmp.Or(firstReceivedAt, e.At), e.At
+		}
+	}
+	removedAt := r.Events[len(r.Events)-1].At
+	// A FIFO message must have had all its own attempts, however many receives the head of its group has used.
+	if last.failedAloneIn != nil && (!sim.FIFO || m.attemptCount >= sim.getAttemptLimit()) {
+		if reason, ok := last.failedAloneIn.findCountingReason(&last, firstReceivedAt, receivedAt, removedAt); ok {
+			return reason, true
+		}
 	}
 	// The library cannot split an item that a user's Join has built, so it cannot isolate the members.
 	if last.wasJoined {
@@ -142,13 +102,6 @@ func (sim *simulation) findExemption(m *message, r sqstest.Record) (exemption, b
 	}
 	// A drain, which a finished Take also causes, prevents isolation and releases held messages. It must have begun
 	// while the message was on its final receive.
-	var receivedAt time.Time
-	for _, e := range r.Events {
-		if isReceive(e) {
-			receivedAt = e.At
-		}
-	}
-	removedAt := r.Events[len(r.Events)-1].At
 	return exemptDrain, slices.ContainsFunc(sim.consumerInstances, func(c *consumer) bool {
 		mayHold := last.owner == nil || last.owner == c
 		return mayHold && !c.drainStartedAt.IsZero() && !receivedAt.After(c.endedAt) && !removedAt.Before(c.drainStartedAt)
@@ -178,9 +131,6 @@ func (sim *simulation) checkDeadLetters() {
 		if !m.isPoison() && (m.isEndangered || m.followsFailure()) {
 			sim.countCoverage("a valid message was exposed to a failure that was not its own")
 		}
-		if !m.isPoison() && m.wasProtected {
-			sim.countCoverage("a valid message failed under outage protection")
-		}
 	}
 }
 
@@ -192,7 +142,7 @@ func (m *message) followsFailure() bool {
 // getDeadLetterCheck names the check by the most likely reason why the valid message m was dead-lettered.
 func (m *message) getDeadLetterCheck() string {
 	switch {
-	case m.wasProtected:
+	case m.attemptCount > 0:
 		return "dead letter: outage"
 	case m.followsFailure():
 		return "dead letter: FIFO successor"

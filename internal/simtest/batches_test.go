@@ -18,20 +18,25 @@ type batchBranch struct {
 }
 
 // addBatch adds one of the batch stages.
-func addBatch[T any](c *consumer, in stream.Stream[T], key func(T) int) stream.Stream[[]T] {
+func addBatch[T any](c *consumer, in stream.Stream[T], key func(T) int, listParts func(T) []part) stream.Stream[[]T] {
 	d := c.graphRandom
 	size, wait := pick(d, 1, 3, 10, 100), pick(d, 0, 0, 5*time.Millisecond, 50*time.Millisecond)
 	// At a limit of one, a batch that holds a message always blocks the source, and must not wait for its timer.
 	if limitIsOne := c.maxInFlight == 1; d.oneIn(20) || limitIsOne && d.oneIn(2) {
-		wait, c.mayStall = 15*time.Second, c.mayStall || !limitIsOne
+		if wait = 15 * time.Second; !limitIsOne {
+			in = stages.Filter(in, func(T) bool {
+				c.withLock(func() { c.delayAll(wait) })
+				return true
+			})
+		}
 	}
 	kind := pick(d, "Batch", "Batch", "BatchBy", "BatchWeighted", "Aligned")
 	c.describe("%s(%d, %v)", kind, size, wait)
 	switch {
 	case kind == "BatchBy":
-		return stages.BatchBy(in, func(v T) int { c.injectCrash(kind); return key(v) }, size, wait)
+		return stages.BatchBy(in, func(v T) int { c.injectCrash(kind, listParts(v)...); return key(v) }, size, wait)
 	case kind == "BatchWeighted":
-		return stages.BatchWeighted(in, func(v T) int { c.injectCrash(kind); return key(v) }, size, wait)
+		return stages.BatchWeighted(in, func(v T) int { c.injectCrash(kind, listParts(v)...); return key(v) }, size, wait)
 	case kind == "Aligned" && wait > 0:
 		return stages.Batch(in, size, wait, stages.Aligned())
 	}
@@ -40,10 +45,10 @@ func addBatch[T any](c *consumer, in stream.Stream[T], key func(T) int) stream.S
 
 // addBatches adds a batch stage, and up to two operators on its batches.
 func (c *consumer) addBatches(in branch) batchBranch {
-	out := batchBranch{branch: in, batches: addBatch(c, in.Stream, c.pickKeyFunc())}
+	out := batchBranch{branch: in, batches: addBatch(c, in.Stream, c.pickKeyFunc(), func(p part) []part { return []part{p} })}
 	for range pick(c.graphRandom, 0, 0, 1, 1, 2) {
 		out = pick(c.graphRandom, c.addBatchMap, c.addBatchMap, c.addBatchVia, c.addBatchKeyLimit, c.addBatchTee)(out)
-		out.isTransformed, c.maySkipDelete = true, true
+		out.isTransformed = true
 	}
 	return out
 }
@@ -84,6 +89,7 @@ func (c *consumer) addBatchVia(in batchBranch) batchBranch {
 
 func (c *consumer) addBatchKeyLimit(in batchBranch) batchBranch {
 	getKey := func(parts []part) int { return parts[0].id % 2 }
+	c.addKeyFunc(func(part) int { return 0 }) // any two messages can be in batches with one key
 	if c.graphRandom.oneIn(2) {
 		c.describe("BatchLimitBy(2)")
 		in.batches = stages.LimitBy(in.batches, getKey, 2)
@@ -143,6 +149,5 @@ func (c *consumer) addSinkOfBatches(in batchBranch) {
 	s := c.newStage("Bisect", in.monitors)
 	s.bisects, s.mayRepeat = true, s.mayRepeat || in.isTransformed
 	*in.isComplete = s.addInterceptors().wrapCheck(alwaysComplete)
-	c.maySkipDelete = true // a discarded batch is split and retried
 	stages.AckSink(in.batches, stages.Bisect(s.processParts), s.opts...)
 }

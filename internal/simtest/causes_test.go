@@ -31,10 +31,21 @@ const (
 	outageHang       outageMode = "hang" // until the stage's Timeout, if it has one
 )
 
-// outage is a period in which every call of one stage fails.
+// outagePattern selects the calls that fail during an outage.
+type outagePattern string
+
+const (
+	totalOutage    outagePattern = "total"
+	partialOutage  outagePattern = "partial"  // four of five calls
+	flappingOutage outagePattern = "flapping" // all calls, for 8 s of each 10 s
+	replicaOutage  outagePattern = "replica"  // all calls of the first consumer
+)
+
+// outage is a period in which the calls of one stage fail.
 type outage struct {
 	Start, Duration time.Duration
 	Mode            outageMode
+	Pattern         outagePattern
 	StageSelector   int
 	MessagesBefore  int // how many messages are sent before Start
 }
@@ -63,7 +74,11 @@ type defect struct {
 func (m *message) isPoison() bool { return m.defect != nil && m.defect.kind != flaky }
 
 func (sim *simulation) assignDefects(d randomSource) {
-	for i, id := range d.Perm(sim.Messages) {
+	ids := d.Perm(sim.Messages)
+	if sim.IsPoisonConsecutive {
+		slices.Sort(ids)
+	}
+	for i, id := range ids {
 		candidate := &defect{stageSelector: d.IntN(maxStageSelector), isNamed: d.oneIn(2)}
 		switch {
 		case i < sim.PoisonCount:
@@ -73,7 +88,7 @@ func (sim *simulation) assignDefects(d randomSource) {
 		default:
 			continue
 		}
-		if d.oneIn(2) { // the last stage is the most likely one to follow a batch
+		if d.oneIn(2) || sim.IsPoisonConsecutive { // the last stage is the most likely one to follow a batch
 			candidate.stageSelector = maxStageSelector - 1
 		}
 		sim.messages[id].defect = candidate
@@ -84,7 +99,19 @@ func (s *stage) isSelected(selector int) bool { return s.stages[selector%len(s.s
 
 func (s *stage) isDown() bool {
 	sinceStart := s.getElapsedTime() - s.Outage.Start
-	return 0 <= sinceStart && sinceStart < s.Outage.Duration && s.isSelected(s.Outage.StageSelector)
+	if sinceStart < 0 || sinceStart >= s.Outage.Duration || !s.isSelected(s.Outage.StageSelector) {
+		return false
+	}
+	switch s.Outage.Pattern {
+	case partialOutage:
+		return s.pickInt(5) > 0
+	case flappingOutage:
+		return sinceStart%(10*time.Second) < 8*time.Second
+	case replicaOutage:
+		return s.index == 0
+	default:
+		return true
+	}
 }
 
 // injectCallError returns the error with which a call on parts fails as a whole, or nil.
@@ -111,10 +138,16 @@ func (s *stage) injectCallError(ctx context.Context, parts []part) error {
 
 // injectMemberError returns the error with which Partial names p, or nil.
 func (s *stage) injectMemberError(ctx context.Context, p part) error {
+	var err error
 	if s.Model == randomFailures {
-		return s.injectRandomError([]part{p})
+		err = s.injectRandomError([]part{p})
+	} else {
+		err = s.injectDefectError(ctx, p, []part{p})
 	}
-	return s.injectDefectError(ctx, p, []part{p})
+	if err != nil {
+		s.withLock(func() { s.exemptFailed([]part{p}) })
+	}
+	return err
 }
 
 func (s *stage) injectOutageError(ctx context.Context, parts []part) error {
@@ -182,7 +215,10 @@ func (s *stage) triggerDefect(p part) bool {
 
 func (s *stage) waitForTimeout(ctx context.Context) {
 	if s.hasTimeout() {
-		s.withLock(func() { s.mayExceedDrain = true })
+		s.withLock(func() {
+			s.mayExceedDrain = true
+			s.delayAll(callTimeout)
+		})
 		<-ctx.Done()
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
 	"github.com/sluice/sluice/stream"
@@ -25,6 +26,7 @@ const (
 type consumer struct {
 	*simulation
 	name            string
+	index           int          // which all instances of one consumer share
 	graphRandom     randomSource // used only while the graph is built
 	pipeline        *stream.Pipeline
 	isComplete      *completionCheck // from the source onward
@@ -41,9 +43,11 @@ type consumer struct {
 	maxInFlight         int
 	mayRunAgain         bool // the stages that are added from now on follow a batch or a FlatMap, at which a retry can re-enter
 	unordered           bool // it splits FIFO runs, whose parts are unordered
-	leaks               bool // a stage leaks an item, which can delay a drain
-	maySkipDelete       bool // a delivery can be complete and still correctly not be deleted
-	mayExceedDrain      bool // a callback has waited for its Timeout
+	hasOverflow         bool
+	leaks               bool          // a stage leaks an item, which can delay a drain
+	endsUnobserved      bool          // it may stop, or give up leases, at a time that the simulation does not see
+	breakerCooldown     time.Duration // if it has a Breaker
+	mayExceedDrain      bool          // a callback has waited for its Timeout
 	secondaryDeliveries []*delivery
 
 	drainStartedAt, endedAt time.Time
@@ -52,26 +56,31 @@ type consumer struct {
 func newConsumer(sim *simulation, consumerIndex, instance int) *consumer {
 	d := newRandomSource(sim.seed, uint64(2+consumerIndex+instance*sim.Consumers))
 	c := &consumer{
-		simulation: sim, name: fmt.Sprintf("consumer %d.%d", consumerIndex, instance), graphRandom: d, isComplete: new(completionCheck),
-		steps: d.IntN(8), drain: defaultDrainTimeout, maxInFlight: pick(d, defaultMaxInFlight, defaultMaxInFlight, 1, 4, 15),
+		simulation: sim, name: fmt.Sprintf("consumer %d.%d", consumerIndex, instance), index: consumerIndex, graphRandom: d, isComplete: new(completionCheck),
+		steps: d.IntN(8), drain: defaultDrainTimeout, maxInFlight: pick(d, defaultMaxInFlight, 1, 4, 15, 15, 25, 25, 25),
 	}
 	sim.mu.Lock()
 	defer sim.mu.Unlock()
 	sim.consumerInstances = append(sim.consumerInstances, c)
-	if c.willStop = sim.Stops && instance == 0 && !d.oneIn(4); c.willStop {
+	if c.willStop = instance < sim.Stops && !d.oneIn(4); c.willStop {
 		c.stopAfter = d.pickDuration(pick(d, 4*sim.Latency+sim.MaxCallTime, 10*(sim.Latency+sim.MaxCallTime), time.Second, 2*sim.Visibility+sim.Outage.Duration))
-		sim.mayStall = true
 		if c.mayAbandonLeases() && d.oneIn(5) { // too short for the polls, which are abandoned
-			c.drain, sim.mayExpire = 2*time.Second, true
+			c.drain = 2 * time.Second
 		}
 		c.describe("stop(after %v, drain %v)", c.stopAfter, c.drain)
 	}
 	opts := []stream.Option{stream.Logger(slog.New(slog.DiscardHandler)), stream.DrainTimeout(c.drain)}
+	if sim.Bound > 0 {
+		opts = append(opts, engine.SuspensionBoundSetting.NewOption(sim.Bound))
+	}
 	if interceptors := c.pickPipelineInterceptors(); len(interceptors) > 0 {
 		opts = append(opts, stream.Intercept(interceptors...))
 	}
 	c.pipeline = stream.New(opts...)
 	c.build()
+	if c.endsUnobserved {
+		sim.disturbAll(sampleInterval)
+	}
 	sim.logEvent("%s starts", c.name)
 	return c
 }
@@ -86,6 +95,7 @@ func (c *consumer) recordDrainStart() {
 	defer c.mu.Unlock()
 	if c.drainStartedAt.IsZero() && c.ctx.Err() == nil {
 		c.drainStartedAt = time.Now()
+		c.disturbAll(sampleInterval)
 		c.logEvent("%s may drain", c.name)
 	}
 }
@@ -112,13 +122,12 @@ func (c *consumer) pickSourceOptions() []sqs.SourceOption {
 	add(d.oneIn(8), fmt.Sprintf("DeleteBatch(%d, 1s)", size), sqs.DeleteBatch(size, time.Second))
 	add(d.oneIn(8), "WaitTime(5s)", sqs.WaitTime(5*time.Second))
 	if !add(c.Immediate, "Immediately", sqs.Redeliver(sqs.Immediately())) {
-		add(d.oneIn(3), "Exponential", sqs.Redeliver(sqs.Exponential(time.Second, time.Minute)))
+		add(d.oneIn(3), "Exponential", sqs.Redeliver(sqs.Exponential(time.Second, maxBackoff)))
 	}
 	if c.mayAbandonLeases() {
-		add(d.oneIn(8), "UntilEmpty", sqs.UntilEmpty())
-		abandons := add(d.oneIn(8), "AbandonPolls", sqs.AbandonPolls())
-		capped := add(d.oneIn(8), "MaxLease(1.5s)", sqs.MaxLease(1500*time.Millisecond))
-		c.mayExpire = c.mayExpire || abandons || capped
+		endsWhenEmpty := add(d.oneIn(8), "UntilEmpty", sqs.UntilEmpty())
+		add(d.oneIn(8), "AbandonPolls", sqs.AbandonPolls())
+		c.endsUnobserved = add(d.oneIn(8), "MaxLease(1.5s)", sqs.MaxLease(1500*time.Millisecond)) || endsWhenEmpty
 	}
 	return opts
 }
@@ -131,24 +140,13 @@ func (c *consumer) toPart(m sqs.Message) part {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// Messages that are held during an outage do not count toward MaxInFlight. Only a failed message is held, and with
-	// it the rest of its FIFO group.
-	if held > c.maxInFlight && !c.mayRetryLocally {
-		c.reportViolation("limit", "%s holds %d messages", c.name, held)
-	}
-	if c.Faults == noFaults && !c.mayExpire && !c.mayRetryLocally {
-		allowed := 0
-		for _, instance := range c.consumerInstances {
-			allowed += instance.maxInFlight
-		}
-		if inFlight := c.in.Stats().InFlight; inFlight > allowed {
-			c.reportViolation("limit", "%d messages are in flight, and the limits add up to %d", inFlight, allowed)
-		}
+	if held > 0 {
+		c.checkInFlight(held)
 	}
 	return part{delivery: c.findOrAddDelivery(m)}
 }
 
-// beginPass is toPart for the stage after the source, which sees a delivery again at each local retry.
+// beginPass is toPart for the stage after the source, which sees a delivery again if its source repeats it.
 func (c *consumer) beginPass(_ context.Context, m sqs.Message) (part, error) {
 	p := c.toPart(m)
 	c.mu.Lock()
@@ -156,7 +154,7 @@ func (c *consumer) beginPass(_ context.Context, m sqs.Message) (part, error) {
 	p.passCount++
 	c.logPartEvent([]part{p}, "%s emits %v: receive %d, pass %d", c.name, p, p.receiveCount, p.passCount)
 	// A message is also retried locally if another in its batch has lost its lease.
-	if p.passCount > 1 && !c.mayRetryLocally && c.Faults == noFaults && !c.mayExpire {
+	if p.passCount > 1 && len(p.redeliveryPeriods) == 0 && !c.hasOverflow {
 		c.reportMessageViolation("once", p.message, "%s emitted message %d again, though nothing had failed", c.name, p.id)
 	}
 	if p.passCount == maxPasses {
@@ -164,11 +162,6 @@ func (c *consumer) beginPass(_ context.Context, m sqs.Message) (part, error) {
 		c.abort()
 	}
 	return p, nil
-}
-
-// mayBeRetried reports whether d may have passed through the graph more than once.
-func (d *delivery) mayBeRetried() bool {
-	return d.passCount > 1 || d.passCount == 0 && d.owner.mayRetryLocally
 }
 
 func (c *consumer) findOrAddDelivery(m sqs.Message) *delivery {
@@ -235,18 +228,14 @@ func (c *consumer) checkAfterExit(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.endedAt = time.Now()
+	if c.ctx.Err() == nil {
+		c.disturbAll(restartDelay)
+	}
 	if err != nil && !c.isExpectedError(err) {
 		c.reportViolation("end", "%s ended with %v", c.name, err)
 	}
 	if bytes := source.Counters["held_bytes"]; source.Holding != 0 || bytes != 0 {
 		c.reportViolation("once", "%s ended holding %d leases, of %d bytes", c.name, source.Holding, bytes)
-	}
-	for _, m := range c.messages {
-		for _, d := range m.deliveries {
-			if d.owner == c && d.settleCount == 0 && !c.maySkipDelete && !d.mayBeRetried() && d.isFinished() {
-				c.reportMessageViolation("missing delete", m, "%s finished message %d, and did not try to delete it", c.name, d.id)
-			}
-		}
 	}
 	for _, d := range c.secondaryDeliveries {
 		if d.settleCount != 1 {
@@ -282,10 +271,11 @@ func (s *secondarySource) Receive(ctx context.Context) (response []stream.Delive
 	defer s.mu.Unlock()
 	for range 4 {
 		d := &delivery{message: &message{id: s.Messages + len(s.secondaryDeliveries), key: s.random.IntN(s.Keys)}, owner: s.consumer}
-		s.secondaryDeliveries = append(s.secondaryDeliveries, d)
+		s.secondaryDeliveries, s.secondaryMessages = append(s.secondaryDeliveries, d), append(s.secondaryMessages, d.message)
 		response = append(response, stream.Delivery[part]{Value: part{delivery: d}, Settle: func(o stream.Outcome) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
+			d.deleted = true
 			if d.settleCount++; o.Status == stream.Done && !(*s.isComplete)(part{delivery: d}) {
 				s.reportMessageViolation("loss", d.message, "%s acknowledged message %d of its second source unfinished", s.name, d.id)
 			}

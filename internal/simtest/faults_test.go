@@ -18,6 +18,9 @@ const (
 	allFaults       faultProfile = "all"       // every fault that the emulator has, and an outage
 )
 
+// maxFaultTime is how long one fault can disturb a consumer: the timeout of a call that hangs, and the backoff after it.
+const maxFaultTime = 45 * time.Second
+
 // serverLimits holds the limits that SQS applies even when it is healthy. Zero means the emulator's default.
 type serverLimits struct {
 	MinResponseSize, MaxResponseSize int
@@ -43,16 +46,14 @@ func (sim *simulation) applyServerLimits(config *sqstest.QueueConfig) {
 		config.CallsPerSecond = sim.Limits.CallsPerSecond
 	}
 	config.MaxInFlight = sim.Limits.MaxInFlight
-	// A source cannot distinguish a queue at its in-flight limit from an empty queue, so a batch waits for its timer.
-	sim.mayStall = sim.mayStall || 0 < config.MaxInFlight && config.MaxInFlight < sim.Messages
 }
 
 // installFaults sets the server's fault hook. The number of faults is bounded, so that every seed terminates.
 func (sim *simulation) installFaults(d randomSource) {
-	if sim.Faults == noFaults {
-		return
-	}
 	faults, oneIn, pickFault := 4, 4, pickTransientFault
+	if sim.Faults == noFaults {
+		faults = 0
+	}
 	var from, until time.Duration
 	var actionPrefix string
 	if sim.Faults == allFaults {
@@ -64,7 +65,13 @@ func (sim *simulation) installFaults(d randomSource) {
 		}
 	}
 	sim.server.SetFault(func(c sqstest.Call) (f sqstest.Fault) {
+		// A copy would restart its receive count, which identifies a delivery here. Package sqs simulates copies, so these messages
+		// wait under their leases.
+		if c.Queue == sim.in.Name() && strings.HasPrefix(c.Action, "Send") {
+			return sqstest.Fault{Code: "AccessDenied"}
+		}
 		if now := sim.getElapsedTime(); from <= now && now < until && strings.HasPrefix(c.Action, actionPrefix) {
+			sim.withLock(func() { sim.disturbAll(maxFaultTime) })
 			return sqstest.Fault{Delay: sim.Visibility / 10, Err: sqstest.ErrDNS}
 		}
 		// A source that cannot read the redrive policy releases FIFO successors, even on their final receive.
@@ -75,6 +82,12 @@ func (sim *simulation) installFaults(d randomSource) {
 		defer sim.mu.Unlock()
 		if sim.consumeBudget(&faults, oneIn) {
 			f = pickFault(sim.random, c)
+			// A transient fault is retried before the lease expires, unless the visibility timeout is very short.
+			if sim.Faults == transientFaults && sim.Visibility >= 10*time.Second {
+				sim.delayAll(5 * time.Second)
+			} else {
+				sim.disturbAll(f.Delay + maxFaultTime)
+			}
 			sim.logEvent("%s on %s: %s", c.Action, c.Queue, describedFault(f))
 			if sim.Faults == allFaults && !sim.FIFO && strings.HasPrefix(c.Action, "ChangeMessageVisibility") {
 				sim.markLateChanges(c)

@@ -26,7 +26,7 @@ func (c *consumer) addFork(in branch) (a, b branch) {
 	if c.graphRandom.oneIn(2) {
 		c.describe("Route")
 		even := func(p part) bool { return p.id%2 == 0 }
-		branches, rest := stages.Route(in.Stream, func(p part) bool { c.injectCrash("Route"); return even(p) }, []bool{true})
+		branches, rest := stages.Route(in.Stream, func(p part) bool { c.injectCrash("Route", p); return even(p) }, []bool{true})
 		a.Stream, b.Stream = branches[true], rest
 		*in.isComplete = func(p part) bool { return even(p) && (*a.isComplete)(p) || !even(p) && (*b.isComplete)(p) }
 		return a, b
@@ -100,7 +100,7 @@ func (c *consumer) addTake(in branch) branch {
 	}
 	n := c.graphRandom.IntN(c.Messages + 1)
 	c.describe("Take(%d)", n)
-	c.mayReleaseFinal, c.maySkipDelete = true, c.maySkipDelete || len(in.teeBranches) > 0
+	c.mayReleaseFinal = true
 	finish := func() {
 		c.recordDrainStart()
 		c.withLock(func() {

@@ -73,9 +73,9 @@ func (c *consumer) build() {
 func (c *consumer) pauseAtRandom(in branch) {
 	after, length := c.graphRandom.pickDuration(10*(c.Latency+c.MaxCallTime)), c.graphRandom.pickDuration(2*c.Visibility)
 	c.describe("Pause(after %v, for %v)", after, length)
-	c.mayStall = true
 	c.backgroundTasks = append(c.backgroundTasks, func(ctx context.Context) {
 		if sleep(ctx, after) == nil {
+			c.withLock(func() { c.delayAll(length) })
 			in.Pause()
 			_ = sleep(ctx, length)
 			in.Resume()
@@ -90,7 +90,8 @@ var operators []func(*consumer, branch) branch
 func init() {
 	operators = append(operators, (*consumer).addMap, (*consumer).addMap, (*consumer).addFilter, (*consumer).addFlatMap,
 		(*consumer).addKeyLimit, (*consumer).addKeyLimit, (*consumer).addDedup, (*consumer).addThrottle, (*consumer).addVia,
-		(*consumer).addBatchAndFlatten, (*consumer).addBatchAndFlatten, (*consumer).addDiamond, (*consumer).addDiamond, (*consumer).addTake)
+		(*consumer).addBatchAndFlatten, (*consumer).addBatchAndFlatten, (*consumer).addDiamond, (*consumer).addDiamond, (*consumer).addTake,
+		(*consumer).addFairBy)
 }
 
 // addOperators appends at most steps random operators.
@@ -113,9 +114,8 @@ func (c *consumer) addMap(in branch) branch {
 
 func (c *consumer) addFilter(in branch) branch {
 	c.describe("Filter")
-	c.maySkipDelete = true
 	rejected := c.graphRandom.IntN(4)
-	out := stages.Filter(in.Stream, func(p part) bool { c.injectCrash("Filter"); return p.id%4 != rejected })
+	out := stages.Filter(in.Stream, func(p part) bool { c.injectCrash("Filter", p); return p.id%4 != rejected })
 	return in.withStage(out, func(rest completionCheck) completionCheck {
 		return func(p part) bool { return p.id%4 == rejected || rest(p) }
 	})
@@ -159,7 +159,6 @@ func (s *stage) emitAll(ctx context.Context, emit func(part) error, children []p
 func addFlatten[T any](c *consumer, in branch, batches stream.Stream[[]T], toPart func(T) part) branch {
 	c.mayRunAgain = true
 	s := c.newStage("Flatten", in.monitors).addInterceptors()
-	c.maySkipDelete = true
 	return in.withStage(stages.FlatMap(batches, func(ctx context.Context, values []T, emit func(part) error) error {
 		parts := mapSlice(values, toPart)
 		return s.runCallback(ctx, parts, func() error { return s.emitAll(ctx, emit, parts, parts...) })
@@ -187,7 +186,7 @@ func (c *consumer) pickQueueOptions() (opts []stream.Option) {
 	}
 	if c.mayAbandonLeases() && c.graphRandom.oneIn(6) {
 		c.describe("+Overflow")
-		opts, c.mayExpire = append(opts, stream.Overflow(time.Second)), true
+		opts, c.hasOverflow, c.endsUnobserved = append(opts, stream.Overflow(time.Second)), true, true
 	}
 	return opts
 }
@@ -201,9 +200,17 @@ func (c *consumer) addKeyLimit(in branch) branch {
 	return in.withStream(ordering.GroupBy(in.Stream, key, c.pickQueueOptions()...)).withMonitor(g)
 }
 
+func (c *consumer) addFairBy(in branch) branch {
+	limit := c.graphRandom.IntN(3)
+	c.describe("FairBy(%d)", limit)
+	c.hasTenants = true
+	getTenant := c.addKeyFunc(c.pickKeyFunc())
+	return in.withStream(stages.FairBy(in.Stream, func(p part) int { c.injectCrash("FairBy", p); return getTenant(p) },
+		stages.TenantLimit(func(int) int { return limit })))
+}
+
 func (c *consumer) addDedup(in branch) branch {
 	g, key := c.newKeyMonitor("Dedup", 1, func(p part) int { return p.id / 2 })
-	c.maySkipDelete = true
 	out := stages.Dedup(in.Stream, key, pick(c.graphRandom, 2, 1000), pick(c.graphRandom, 10*time.Millisecond, time.Hour), c.pickQueueOptions()...)
 	return in.withStage(out, func(rest completionCheck) completionCheck {
 		return func(p part) bool {

@@ -34,12 +34,13 @@ func (c *consumer) addErrorHandler(chain *interceptorChain, oneIn int) {
 		}
 		return err
 	}))
-	c.maySkipDelete = c.maySkipDelete || chain.onError
 }
 
-// newBreaker scales the cooldown with the outage, to bound the number of probes.
-func (c *consumer) newBreaker() stream.Interceptor {
-	return stages.Breaker(2, max(300*time.Millisecond, c.Outage.Duration/20))
+// addBreaker scales the cooldown with the outage, to bound the number of probes.
+func (c *consumer) addBreaker(chain *interceptorChain, oneIn int) {
+	if cooldown := max(300*time.Millisecond, c.Outage.Duration/20); c.addInterceptor(chain, c.graphRandom.oneIn(oneIn), "Breaker", stages.Breaker(2, cooldown)) {
+		c.breakerCooldown = cooldown
+	}
 }
 
 func (c *consumer) pickPipelineInterceptors() []stream.Interceptor {
@@ -49,13 +50,14 @@ func (c *consumer) pickPipelineInterceptors() []stream.Interceptor {
 	}
 	if receives > 0 {
 		c.describe("DeadLetter(%d)", receives)
+		c.hasDeadLetter = true
 		chain.interceptors = append(chain.interceptors, sqs.DeadLetter(c.client, c.dead.Name(), receives))
 	}
 	if c.Model == attributedFailures {
 		c.addErrorHandler(chain, 6)
 		// A Timeout would also fail the sends of an sqs.Sink that a fault delays, which no callback can record.
 		chain.timesOut = c.addInterceptor(chain, c.Faults == noFaults && d.oneIn(8), "Timeout", stages.Timeout(callTimeout))
-		c.addInterceptor(chain, d.oneIn(12), "Breaker", c.newBreaker())
+		c.addBreaker(chain, 12)
 	}
 	return chain.interceptors
 }
@@ -65,20 +67,10 @@ func (s *stage) addInterceptors() *stage {
 	d, chain := s.graphRandom, &s.chain
 	s.addErrorHandler(chain, 6)
 	chain.retries = s.addInterceptor(chain, d.oneIn(4), "Retry", stages.Retry(3, 10*time.Millisecond))
-	s.addInterceptor(chain, d.oneIn(10), "Breaker", s.newBreaker())
+	s.addBreaker(chain, 10)
 	s.addInterceptor(chain, d.oneIn(10), "Limiter", stages.NewLimiter(1000, time.Second).Intercept)
 	mayTimeOut := s.Failures > 0 && d.oneIn(10) || s.Model == attributedFailures && d.oneIn(5)
 	chain.timesOut = s.addInterceptor(chain, mayTimeOut, "Timeout", stages.Timeout(callTimeout))
-	if chain.timesOut && s.SlowCalls > 0 {
-		s.mayExpire, s.mayStall, s.mayTimeOut = s.mayExpire || !s.Immediate, true, true
-	}
-	if s.isObservedByInterceptor = s.Outage.Duration > 0 && (chain.retries || s.bisects); s.isObservedByInterceptor {
-		s.opts = append(s.opts, stream.Intercept(func(ctx context.Context, _ stream.Info, next func(context.Context) error) error {
-			err := next(ctx)
-			s.observeCall(ctx, err)
-			return err
-		}))
-	}
 	if len(chain.interceptors) > 0 {
 		s.opts = append(s.opts, stream.Intercept(chain.interceptors...))
 	}

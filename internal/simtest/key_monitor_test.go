@@ -21,8 +21,9 @@ type arrival struct{ key, index int }
 func (c *consumer) newKeyMonitor(kind string, limit int, key func(part) int) (*keyMonitor, func(part) int) {
 	g := &keyMonitor{fmt.Sprint(kind, len(c.graph)), limit, 0, map[part]arrival{}, map[int]int{}, map[int]map[int]int{}}
 	c.describe("%s(%d)", g.name, limit)
+	c.addKeyFunc(key)
 	return g, func(p part) int {
-		c.injectCrash(g.name)
+		c.injectCrash(g.name, p)
 		c.withLock(func() { g.arrivalCount++; g.arrivals[p] = arrival{key(p), g.arrivalCount} })
 		return key(p)
 	}

@@ -10,7 +10,7 @@ import (
 
 func (c *consumer) newManualAckStage(kind string) *stage {
 	s := c.newStage(kind, nil)
-	s.manualAck, c.maySkipDelete = true, true
+	s.manualAck = true
 	return s
 }
 
@@ -59,7 +59,7 @@ func addCarryingVia[T any](s *stage, in stream.Stream[T], process func(context.C
 func (c *consumer) addLeakingVia(in branch) branch {
 	leakedID, last := c.graphRandom.IntN(c.Messages), c.graphRandom.IntN(2*c.Messages)
 	c.describe("Via(leaks %d, returns after %d)", leakedID, last)
-	c.leaks, c.mayReleaseFinal = true, true
+	c.leaks, c.mayReleaseFinal, c.endsUnobserved = true, true, true
 	return in.withStream(stream.Via(in.Stream, func(_ context.Context, in <-chan stream.Item[part], out chan<- stream.Item[part]) error {
 		for it := range in {
 			if it.Value.id != leakedID {

@@ -16,7 +16,7 @@ func (c *consumer) addMapBatch(in branch) branch {
 	size, wait := pick(c.graphRandom, 1, 3, 10, 100), pick(c.graphRandom, 0, 5*time.Millisecond, 50*time.Millisecond)
 	s := c.newStage("MapBatch", in.monitors).addInterceptors()
 	c.describe("+size(%d, %v)", size, wait)
-	s.namesMembers, c.maySkipDelete = true, true
+	s.namesMembers = true
 	return in.withStage(stages.MapBatch(in.Stream, size, wait, func(ctx context.Context, parts []part) ([]part, error) {
 		return slices.Clone(parts), s.processBatch(ctx, parts)
 	}, s.opts...), s.wrapCheck)

@@ -43,7 +43,8 @@ type scenario struct {
 	MaxCallTime time.Duration // the maximum duration of a callback that is not slow
 	MaxReceives int           // of the redrive policy, if there is one
 	Immediate   bool          // failed messages are redelivered without delay
-	Stops       bool          // the first instance of each consumer may be stopped early
+	Stops       int           // how many instances of each consumer may be stopped early, as by deploys
+	Bound       int           // on the suspended messages of a source, or 0 for the default
 	Faults      faultProfile
 	Limits      serverLimits
 	UsesSDK     bool // in place of the direct transport
@@ -53,10 +54,11 @@ type scenario struct {
 	SlowCalls int // how many callbacks may exceed the visibility timeout
 
 	// For attributedFailures:
-	DeadLetterReceives int // the threshold of every consumer's DeadLetter, or 0 for none
-	PoisonCount        int
-	Flaky              bool // a third of the valid messages fail a few times before they succeed
-	Outage             outage
+	DeadLetterReceives  int // the threshold of every consumer's DeadLetter, or 0 for none
+	PoisonCount         int
+	IsPoisonConsecutive bool // the first messages are the poison ones
+	Flaky               bool // a third of the valid messages fail a few times before they succeed
+	Outage              outage
 }
 
 func newScenario(d randomSource) scenario {
@@ -67,6 +69,7 @@ func newScenario(d randomSource) scenario {
 		MaxCallTime: pick(d, 0, time.Millisecond, 20*time.Millisecond),
 		Limits:      pickServerLimits(d),
 		UsesSDK:     d.oneIn(8),
+		Bound:       pick(d, 0, 4, 8),
 	}
 	if d.oneIn(2) {
 		s.pickRandomFailures(d)
@@ -82,7 +85,7 @@ func (s *scenario) pickRandomFailures(d randomSource) {
 	s.Visibility = pick(d, 2*time.Second, 10*time.Second, 30*time.Second)
 	s.Latency = pick(d, 0, 2*time.Millisecond, 20*time.Millisecond, 100*time.Millisecond)
 	s.MaxReceives = pick(d, 0, 0, 0, 0, 1, 3)
-	s.Immediate, s.Stops = d.oneIn(2), d.oneIn(2)
+	s.Immediate, s.Stops = d.oneIn(2), d.IntN(2)
 	s.Failures, s.SlowCalls = pick(d, 0, 0, 1, 4, 12), pick(d, 0, 0, 1, 3)
 	s.Faults = pick(d, noFaults, noFaults, noFaults, transientFaults, allFaults, allFaults)
 	if d.oneIn(40) { // enough to fill the edges and the key queues
@@ -97,13 +100,13 @@ func (s *scenario) pickAttributedFailures(d randomSource) {
 	s.Consumers = pick(d, 1, 1, 1, 1, 1, 2)
 	s.Visibility = pick(d, 10*time.Second, 30*time.Second)
 	s.Latency = pick(d, 2*time.Millisecond, 20*time.Millisecond)
-	s.Immediate, s.Stops = d.oneIn(3), d.oneIn(5)
+	s.Immediate, s.Stops = d.oneIn(3), pick(d, 0, 0, 0, 0, 1, 2)
 	s.Faults = pick(d, noFaults, noFaults, noFaults, noFaults, transientFaults)
 	if s.Limits.CallsPerSecond > 0 {
 		s.Limits.CallsPerSecond = sqstest.FIFOQuota
 	}
-	if s.Limits.MaxInFlight > 0 { // above the poison count, so that held poison messages cannot block the queue
-		s.Limits.MaxInFlight = 20
+	if s.Limits.MaxInFlight > 0 { // well above the bound, as SQS's quota is
+		s.Limits.MaxInFlight, s.Bound = 20, 4
 	}
 
 	s.MaxReceives = 2 + d.IntN(4)
@@ -115,23 +118,25 @@ func (s *scenario) pickAttributedFailures(d randomSource) {
 		s.PoisonCount = pick(d, 0, 0, 1, 2)
 	} else {
 		s.PoisonCount, s.Flaky = pick(d, 1, 1, 1, 2, 2, 3, 4), d.oneIn(3)
-		if d.oneIn(20) { // enough to trigger outage protection
-			s.PoisonCount = 14
-			if s.FIFO { // their successors are held with them, and could fill a small in-flight quota
-				s.Limits.MaxInFlight = 0
-			}
+		if d.oneIn(6) { // enough to look like an outage, and to reach the bound
+			s.PoisonCount, s.IsPoisonConsecutive = 14, d.oneIn(2)
+			s.Messages = max(s.Messages, 24)
 		}
 		s.Messages = max(s.Messages, s.PoisonCount+2)
 	}
 }
 
-// pickOutage sends most messages after the outage has begun, and in many groups, so that it usually triggers outage
-// protection.
+// pickOutage sends most messages after the outage has begun, and in many groups, so that it usually makes its stage
+// unhealthy.
 func (s *scenario) pickOutage(d randomSource) {
 	s.Outage = outage{
 		StageSelector: d.IntN(maxStageSelector),
 		Duration:      pick(d, 3*time.Second, 40*time.Second, 40*time.Second, 3*time.Minute, 3*time.Minute),
 		Mode:          pick(d, outageError, outageError, outageRetryAfter, outageHang),
+		Pattern:       pick(d, totalOutage, totalOutage, partialOutage, flappingOutage, replicaOutage),
+	}
+	if s.Outage.Pattern == replicaOutage {
+		s.Consumers = 2
 	}
 	if d.oneIn(40) { // a long visibility timeout bounds the number of extensions
 		s.Outage.Duration, s.Visibility = pick(d, time.Hour, time.Hour, 4*time.Hour), 5*time.Minute

@@ -27,11 +27,11 @@ var (
 
 const (
 	// maxVirtualTime exceeds the delay that the random failures of any seed can cause.
-	maxVirtualTime = time.Hour
-	// maxIdleTime exceeds the sum of a graph's short timers and a few round trips.
-	maxIdleTime = 3 * time.Second
-	// outageWaitTime is how long a message on its final attempt waits to see whether its failure starts an outage.
-	outageWaitTime = 5 * time.Second
+	maxVirtualTime = 13 * time.Hour
+	restartDelay   = time.Second
+	// minSeedsForCoverage is the number of seeds from which the shares of the active checks are meaningful.
+	minSeedsForCoverage = 100
+	activePrefix        = "check is active: "
 	// maxTrafficRounds bounds the rounds of valid messages that follow a scenario's own messages.
 	maxTrafficRounds = 60
 	// maxPasses exceeds the local retries of one delivery in the longest outage.
@@ -53,6 +53,11 @@ func TestSimulation(t *testing.T) {
 	}
 	workers.Wait()
 	t.Log(total.format())
+	for _, check := range []string{checkStall, checkLatency, checkInFlight, checkMissingDelete} {
+		if count := uint64(total.seedCounts[activePrefix+check]); *seeds >= minSeedsForCoverage && !t.Failed() && 5*count < 4**seeds {
+			t.Errorf("the check %q is active in only %d of %d seeds", check, count, *seeds)
+		}
+	}
 }
 
 func simulateSeed(t *testing.T, seed uint64) (sim *simulation) {
@@ -87,9 +92,8 @@ func (sim *simulation) initialize() {
 	sim.ctx, sim.abort = context.WithCancel(context.Background())
 	sim.countCoverage(fmt.Sprint("failure model: ", sim.Model))
 	if sim.Outage.Duration > 0 {
-		sim.countCoverage("a stage had an outage")
+		sim.countCoverage("a stage had an outage: " + string(sim.Outage.Pattern))
 	}
-	sim.mayRetryLocally = sim.Faults == allFaults // a fault can fail an sqs.Sink, which no callback records
 	sim.server = sqstest.New()
 	sim.server.SetLatency(sim.Latency)
 	sim.client = sim.server.Client(func(o *awssqs.Options) {
@@ -119,7 +123,6 @@ func (sim *simulation) initialize() {
 	}
 	if sim.Model == attributedFailures {
 		sim.assignDefects(d)
-		sim.mayExpire = true
 	}
 }
 
@@ -131,10 +134,11 @@ func (sim *simulation) run() {
 		consumers.Go(func() {
 			for instance := 0; ctx.Err() == nil; instance++ {
 				newConsumer(sim, consumerIndex, instance).run(ctx)
-				_ = sleep(ctx, time.Second)
+				_ = sleep(ctx, restartDelay)
 			}
 		})
 	}
+	consumers.Go(sim.monitorProgress)
 	sim.sendMessages()
 	var isEmpty bool
 	if sim.Model == attributedFailures {
@@ -166,13 +170,17 @@ func (sim *simulation) sendMessages() {
 		if gap > 0 && d.oneIn(8) {
 			time.Sleep(d.pickDuration(gap))
 		}
-		m.duplicated = sim.Faults == allFaults && !sim.FIFO && d.oneIn(10)
+		sim.withLock(func() { m.duplicated = sim.Faults == allFaults && !sim.FIFO && d.oneIn(10) })
 		sim.sendMessage(m)
 	}
 }
 
 func (sim *simulation) sendMessage(m *message) {
-	sim.withLock(func() { sim.recordActivity(); sim.backlog++ })
+	sim.withLock(func() {
+		m.isSent = true
+		sim.recordActivity()
+		sim.applyExemptions()
+	})
 	id := sim.in.Put(sqstest.Message{Body: m.getBody(), GroupID: strconv.Itoa(m.key)})
 	if m.duplicated {
 		sim.in.Duplicate(id)
@@ -180,7 +188,7 @@ func (sim *simulation) sendMessage(m *message) {
 }
 
 // sendTrafficUntilEmpty sends rounds of valid messages after the outage, and reports whether the queue became empty.
-// Poison messages that have triggered outage protection are held until the next success of their stage.
+// Poison messages are suspended until other messages succeed in their stage.
 func (sim *simulation) sendTrafficUntilEmpty() bool {
 	interval := time.Duration(sim.getAttemptLimit()) * sim.Visibility
 	if sim.waitUntilEmpty(max(sim.Outage.Start+sim.Outage.Duration-sim.getElapsedTime(), 0) + interval) {
@@ -198,8 +206,9 @@ func (sim *simulation) sendTrafficUntilEmpty() bool {
 		if sim.waitUntilEmpty(interval) {
 			return true
 		}
+		interval = min(interval*5/4, 10*time.Minute) // a hidden message can take hours to return
 	}
-	return sim.waitUntilEmpty(time.Minute) // a graph with long batch timers takes longer than interval for the last round
+	return sim.waitUntilEmpty(maxVirtualTime)
 }
 
 func (sim *simulation) waitUntilEmpty(timeout time.Duration) bool {
@@ -219,43 +228,9 @@ func (sim *simulation) checkFinalState() {
 	if sim.Model == attributedFailures {
 		sim.checkDeadLetters()
 	}
-	// A throttled extension or delete can be retried too late.
-	sim.mayExpire = sim.mayExpire || sim.server.Requests().Throttled > 0
-	// Transient faults are retried before the lease expires, unless the visibility timeout is very short.
-	retriesBeforeExpiry := sim.Faults == noFaults || sim.Faults == transientFaults && sim.Visibility >= 10*time.Second
-	if retriesBeforeExpiry && !sim.mayExpire && stats.Lapsed > 0 {
-		sim.reportViolation("lease", "%d visibility timeouts expired without an injected cause", stats.Lapsed)
-	}
-	if sim.Faults != noFaults || sim.mayExpire {
-		return
-	}
-	allowedIdleTime := maxIdleTime
-	if sim.mayRetryLocally {
-		allowedIdleTime += outageWaitTime
-	}
-	if !sim.mayStall && sim.longestIdle > allowedIdleTime {
-		sim.reportViolation("stall", "no callback ran for %v, until %v, with messages on the queue", sim.longestIdle, sim.idleUntil)
-	}
-	if sim.remaining.Failures == sim.Failures && !sim.mayTimeOut {
-		sim.checkReceiveCounts()
-	}
-}
-
-// checkReceiveCounts applies to a run without failures, in which only a shutdown may increment a receive count.
-func (sim *simulation) checkReceiveCounts() {
-	stops := 0
-	for _, c := range sim.consumerInstances {
-		if c.willStop {
-			stops++
-		}
-	}
-	for _, r := range sim.in.History() {
-		if r.ReceiveCount > 1+stops {
-			sim.reportMessageViolation("redelivery", sim.findMessage(r.Body), "message %s was received %d times, over %d stops", r.Body, r.ReceiveCount, stops)
-		}
-	}
-	drainCanFinish := !sim.mayReleaseFinal && sim.remaining.SlowCalls == sim.SlowCalls
-	if dead := sim.dead.Stats().Sent; dead > 0 && sim.MaxReceives == 1 && drainCanFinish {
+	sim.checkRedeliveries()
+	isOnlyStopped := sim.Faults == noFaults && sim.remaining == sim.scenario && !sim.mayReleaseFinal && sim.server.Requests().Throttled == 0
+	if dead := sim.dead.Stats().Sent; dead > 0 && sim.MaxReceives == 1 && isOnlyStopped {
 		sim.reportViolation("last receive", "a stop sent %d messages to the dead-letter queue", dead)
 	}
 }

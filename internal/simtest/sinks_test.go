@@ -34,13 +34,13 @@ func (c *consumer) addAckSink(in branch) {
 func (c *consumer) addQueueSink(in branch) {
 	s := c.newStage("Encode", in.monitors).addInterceptors()
 	*in.isComplete = s.wrapCheck(func(p part) bool { return c.out.containsBody(p.String()) })
-	c.maySkipDelete = true
 	// A FIFO sink sends the many parts of one group in sequence, which is no stall.
 	recordSend := func(ctx context.Context, _ stream.Info, next func(context.Context) error) error {
 		c.withLock(c.recordActivity)
 		return next(ctx)
 	}
 	c.describe("sqs.Sink(%s)", c.out.Name())
+	c.addKeyFunc(func(p part) int { return p.key })
 	sqs.Sink(stages.Map(in.Stream, func(ctx context.Context, p part) (sqs.Outgoing, error) {
 		return sqs.Outgoing{Body: p.String(), GroupID: strconv.Itoa(p.key)}, s.processPart(ctx, p)
 	}, s.opts...), c.client, c.out.Name(), sqs.Stage(stream.Intercept(recordSend)))
@@ -58,6 +58,9 @@ func consumeRuns[T any](c *consumer, in branch, runs stream.Stream[[]T], toPart 
 		runs := mapSlice(batch, func(run []T) []part { return mapSlice(run, toPart) })
 		heads, attempted := mapSlice(runs, func(run []part) part { return run[0] }), false
 		err := s.runCallback(ctx, heads, func() error { attempted = true; return report(s.processRuns(ctx, runs)) })
+		if err != nil && !attempted {
+			s.withLock(func() { s.exemptFailed(slices.Concat(runs...)) })
+		}
 		isHandled := errors.Is(err, errHandledCause) && s.hasErrorHandler() && areOfOneMessage(slices.Concat(runs...))
 		if !attempted && (isHandled || errors.Is(err, errDiscarded)) {
 			for _, run := range runs {
@@ -74,7 +77,7 @@ func consumeRuns[T any](c *consumer, in branch, runs stream.Stream[[]T], toPart 
 		}, s.opts...)
 		return
 	}
-	batches := addBatch(c, runs, func(run []T) int { return len(run) })
+	batches := addBatch(c, runs, func(run []T) int { return len(run) }, func(run []T) []part { return mapSlice(run, toPart) })
 	s = c.newSink("RunsSink", in)
 	s.namesMembers = true
 	stages.AckSink(batches, func(ctx context.Context, batch [][]T) error { return consume(ctx, batch, stream.Partial) }, s.opts...)

@@ -43,8 +43,7 @@ type stage struct {
 	results         map[part]result
 	succeededInPass map[part]int
 
-	detector                outageDetector
-	isObservedByInterceptor bool // one call of the stage can be several calls of its callback
+	history stageHistory
 }
 
 func (c *consumer) newStage(kind string, monitors []*keyMonitor) *stage {
@@ -65,19 +64,18 @@ func alwaysComplete(part) bool { return true }
 // runCallback simulates one callback on parts. It sleeps, and then either fails all parts or calls body.
 func (s *stage) runCallback(ctx context.Context, parts []part, body func() error) error {
 	err := errCrashed
-	defer func() { s.finishCall(ctx, parts, err) }()
+	defer func() { s.finishCall(parts, err) }()
 	err = s.simulateCall(ctx, parts, body)
 	return err
 }
 
-func (s *stage) finishCall(ctx context.Context, parts []part, err error) {
-	if !s.isObservedByInterceptor {
-		s.observeCall(ctx, err)
-	}
+func (s *stage) finishCall(parts []part, err error) {
 	s.logPartEvent(parts, "%s of %s returns for %v: %v", s.name, s.consumer.name, parts, err)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.mayRetryLocally = s.mayRetryLocally || err != nil
+	if err != nil && (stream.PartialErrors(err) == nil || s.mayRepeat) { // otherwise only the named members have failed
+		s.exemptFailed(parts)
+	}
 	s.leave(parts)
 	s.recordActivity()
 	s.running--
@@ -93,9 +91,13 @@ func (s *stage) simulateCall(ctx context.Context, parts []part, body func() erro
 		s.recordActivity()
 		s.running++
 		s.enter(parts)
+		if s.countActiveChecks(parts[0].message); !s.namesMembers || s.mayRepeat {
+			recordCompanions(parts)
+		}
 		s.checkLeases(parts, "began")
 		if duration = s.random.pickDuration(s.MaxCallTime); s.consumeBudget(&s.remaining.SlowCalls, 10) {
 			duration = s.random.pickDuration(3 * s.Visibility)
+			s.delayAll(duration)
 			s.logPartEvent(parts, "%s takes %v over %v", s.name, duration, parts)
 		}
 	})
@@ -107,7 +109,7 @@ func (s *stage) simulateCall(ctx context.Context, parts []part, body func() erro
 		s.withLock(func() { s.checkLeases(parts, "was not canceled while processing") })
 	}
 	if !s.manualAck {
-		s.injectCrash(s.name)
+		s.injectCrash(s.name, parts...)
 	}
 	if err := s.injectCallError(ctx, parts); err != nil {
 		return err
@@ -131,10 +133,9 @@ func (s *stage) checkLeases(parts []part, action string) {
 }
 
 func (s *stage) checkOrder(p part) {
-	// Only a local retry repeats work that has succeeded. It starts a new pass, if the graph can observe passes.
-	// The members of a run are also retried if a Take has released an earlier one on its final receive.
-	mayRetry := s.mayRetryLocally || s.mayReleaseFinal && s.FIFO && s.MaxReceives > 0
-	if pass, ok := s.succeededInPass[p]; ok && pass == p.passCount && (!mayRetry || pass > 0 && !s.mayRepeat) {
+	// A retry resumes in the stage that failed. Only a new pass from the source repeats a stage before any batch or FlatMap.
+	mayRetry := p.passCount == 0 && len(p.redeliveryPeriods) > 0
+	if pass, ok := s.succeededInPass[p]; ok && pass == p.passCount && !mayRetry && (!s.mayRepeat || len(p.redeliveryPeriods) == 0) {
 		s.reportMessageViolation("once", p.message, "%s gave %v to %s again after it had succeeded", s.consumer.name, p, s.name)
 	}
 	if p.isOvertaken && !s.manualAck {
@@ -145,7 +146,7 @@ func (s *stage) checkOrder(p part) {
 	}
 	// When the head of a group has failed or was released on its final receive, its successors can run before SQS has moved it.
 	isFinal := func(d *delivery) bool { return d.receiveCount == s.MaxReceives }
-	if mayRetry && slices.ContainsFunc(p.predecessor.deliveries, isFinal) {
+	if len(p.predecessor.redeliveryPeriods) > 0 && slices.ContainsFunc(p.predecessor.deliveries, isFinal) {
 		p.predecessor.isOvertaken = true
 		return
 	}
@@ -174,7 +175,7 @@ func (s *stage) record(r result, parts ...part) {
 		for _, p := range parts {
 			s.results[p] |= r
 			if r == succeeded {
-				s.succeededInPass[p] = p.passCount
+				s.succeededInPass[p], s.history.successTimes = p.passCount, append(s.history.successTimes, time.Now())
 			}
 		}
 	})
@@ -182,11 +183,7 @@ func (s *stage) record(r result, parts ...part) {
 
 // shouldFail consumes one of the remaining failures with probability 1/oneIn.
 func (sim *simulation) shouldFail(oneIn int) (failed bool) {
-	sim.withLock(func() {
-		failed = sim.consumeBudget(&sim.remaining.Failures, oneIn)
-		sim.mayExpire = sim.mayExpire || failed && !sim.Immediate
-		sim.mayRetryLocally = sim.mayRetryLocally || failed
-	})
+	sim.withLock(func() { failed = sim.consumeBudget(&sim.remaining.Failures, oneIn) })
 	return failed
 }
 
@@ -195,17 +192,17 @@ func (sim *simulation) pickInt(n int) (choice int) {
 	return choice
 }
 
-func (c *consumer) injectCrash(stageName string) {
+// injectCrash may panic or exit the goroutine, which fails parts.
+func (c *consumer) injectCrash(stageName string, parts ...part) {
 	if !c.shouldFail(40) {
 		return
 	}
+	c.withLock(func() { c.exemptFailed(parts) })
 	if c.pickInt(2) == 0 {
 		c.logEvent("%s panics", stageName)
 		panic(errFailed)
 	}
 	c.logEvent("%s exits its goroutine", stageName)
-	// Goexit unwinds the interceptors too, so a batch fails with the members that an earlier attempt completed.
-	c.withLock(func() { c.maySkipDelete = true })
 	runtime.Goexit()
 }
 
@@ -214,7 +211,7 @@ func (s *stage) injectRandomError(parts []part) (err error) {
 	if !s.shouldFail(10) {
 		return nil
 	}
-	switch choice := s.pickInt(12); {
+	switch choice := s.pickInt(14); {
 	case choice < 2:
 		err = errDiscarded
 		s.record(discarded, parts...)
@@ -224,9 +221,13 @@ func (s *stage) injectRandomError(parts []part) (err error) {
 		err = stream.RetryAfter(errFailed, 0)
 	case choice == 4:
 		err = stream.RetryAfter(errFailed, 3*time.Second)
-	case choice == 5 && s.Stops:
+	case choice == 12:
+		err = stream.Snooze(2 * time.Second)
+	case choice == 13:
+		err = stream.Snooze(maxSnooze)
+	case choice == 5 && s.Stops > 0:
 		err = stream.Fatal(errFatal)
-		s.withLock(func() { s.mayStall = true })
+		s.withLock(func() { s.endsUnobserved = true })
 	case choice > 8 && s.hasErrorHandler():
 		err = errHandled
 		if areOfOneMessage(parts) { // the handler is called only for a message's own failure

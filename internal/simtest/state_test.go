@@ -25,38 +25,41 @@ type simulation struct {
 	ctx       context.Context // ends when a message is in a livelock, which would otherwise run until the seed times out
 	abort     context.CancelFunc
 
-	mu                sync.Mutex // guards the fields below, and the records of consumers, stages and keyMonitors
-	random            randomSource
-	messages          []*message
-	messagesByID      map[int]*message
-	remaining         scenario // the remaining budgets of Failures and SlowCalls
-	consumerInstances []*consumer
-	mayExpire         bool // a visibility timeout may expire for an injected cause
-	mayTimeOut        bool // a slow callback may fail by a Timeout
-	mayReleaseFinal   bool // a stage releases messages even on their final receive
-	mayStall          bool // an injected cause may delay messages
-	mayRetryLocally   bool // a callback has failed, so a source may hold a delivery and run it through the graph again
+	mu                        sync.Mutex // guards the fields below, and the records of consumers, stages and keyMonitors
+	random                    randomSource
+	messages                  []*message
+	messagesByID              map[int]*message
+	remaining                 scenario // the remaining budgets of Failures and SlowCalls
+	consumerInstances         []*consumer
+	mayReleaseFinal           bool // a stage releases messages even on their final receive
+	hasDeadLetter, hasTenants bool // in any consumer
 
-	backlog, running       int
-	lastActivity           time.Duration
-	longestIdle, idleUntil time.Duration
+	secondaryMessages []*message
+	keyFuncs          []func(part) int // of all keyed stages
+	keyGroupVersion   int
+
+	running                                            int
+	lastActivity                                       time.Duration
+	allLateUntil, allDisturbedUntil, intakePausedUntil time.Duration
 }
 
 type message struct {
+	exemptions
+	progress
 	id, key           int
+	keyGroup          int // see updateKeyGroups
+	isSent            bool
 	predecessor       *message // in its FIFO group
 	deliveries        []*delivery
-	deleted           bool
+	deleted           bool // or moved by the redrive policy
 	duplicated        bool // SQS delivers it twice at once
 	mayBeReleasedLate bool // see markLateChanges
 	isOvertaken       bool // its successor began after its final receive, so it must not be attempted again
 
 	// For attributedFailures:
-	defect          *defect
-	firstReceivedAt time.Time
-	attemptCount    int  // the calls that it failed, other than for another message's defect
-	isEndangered    bool // it failed for another message's defect, or under outage protection
-	wasProtected    bool // it failed under outage protection
+	defect       *defect
+	attemptCount int  // the calls that it failed, other than for another message's defect
+	isEndangered bool // it failed for another message's defect, or in an outage
 }
 
 // delivery is one receipt of a message by a consumer.
@@ -65,8 +68,11 @@ type delivery struct {
 	owner             *consumer
 	receiveCount      int
 	settleCount       int
-	passCount         int  // how often the source has emitted it; 0 if the graph cannot observe that
-	failedAlone       bool // its last failure in a call of its own was outside outage protection
+	passCount         int         // how often the source has emitted it; 0 if the graph cannot observe that
+	companions        []*delivery // see recordCompanions
+	hasFailed         bool
+	failedAloneIn     *stage // where and when it last failed in a call of its own
+	failedAloneAt     time.Time
 	hasFailedAsPoison bool
 	wasJoined         bool // a Via joined it with another message
 }
@@ -153,17 +159,9 @@ func (sim *simulation) checkDeletion(r sqstest.Record) {
 	}
 	m.deleted = true
 	sim.recordActivity()
-	sim.backlog--
 }
 
-// recordActivity updates the time of the last activity, and the longest idle period with a backlog.
-func (sim *simulation) recordActivity() {
-	now := sim.getElapsedTime()
-	if idle := now - sim.lastActivity; idle > sim.longestIdle && sim.running == 0 && sim.backlog > sim.in.Stats().DeadLettered {
-		sim.longestIdle, sim.idleUntil = idle, now
-	}
-	sim.lastActivity = now
-}
+func (sim *simulation) recordActivity() { sim.lastActivity = sim.getElapsedTime() }
 
 // consumeBudget decrements a positive budget with probability 1/oneIn, and reports whether it did.
 func (sim *simulation) consumeBudget(budget *int, oneIn int) bool {

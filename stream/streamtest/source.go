@@ -3,6 +3,7 @@ package streamtest
 import (
 	"cmp"
 	"context"
+	"reflect"
 	"slices"
 	"strconv"
 	"sync"
@@ -82,6 +83,7 @@ func (s *source[T]) takeDue() (messages []*broker.Message[T], next time.Time, is
 		s.unsettledCount++
 		m := &message[T]{source: s, index: index}
 		m.Value, m.ID, m.Attempt, m.Acknowledger = s.inputs[index].Value, strconv.Itoa(index), s.attempts[index], m
+		addRedeliveries(&m.Value, m.Attempt-1)
 		messages = append(messages, &m.Message)
 	}
 	if len(s.schedule) > 0 {
@@ -109,4 +111,15 @@ func (m *message[T]) Settle(outcome stream.Outcome) {
 		s.schedule = append(s.schedule, scheduledDelivery{time.Since(s.startTime) + delay, m.index})
 	}
 	s.runtime.Notify()
+}
+
+// addRedeliveries updates the field ReceiveCount of a value that has one. It uses reflection so that this package compiles no client.
+func addRedeliveries[T any](value *T, count int) {
+	if message := reflect.ValueOf(value).Elem(); count > 0 && message.Kind() == reflect.Struct {
+		if field, ok := message.Type().FieldByName("ReceiveCount"); ok && field.Type.Kind() == reflect.Int {
+			if receiveCount, err := message.FieldByIndexErr(field.Index); err == nil {
+				receiveCount.SetInt(max(receiveCount.Int(), 1) + int64(count))
+			}
+		}
+	}
 }

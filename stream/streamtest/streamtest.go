@@ -51,7 +51,8 @@ type config struct {
 }
 
 // Redeliver has an input that is not done delivered again after delay, or after the delay that its error requests, up to maxAttempts
-// deliveries in all. The input then stays open until every value is done or out of attempts, or until [EndAt].
+// deliveries in all. The input then stays open until every value is done or out of attempts, or until [EndAt]. Each redelivery
+// increments the ReceiveCount of an sqs.Message. A [stream.Snooze] needs no option: the callback runs again when it is due.
 func Redeliver(maxAttempts int, delay time.Duration) Option {
 	return func(c *config) { c.maxAttempts, c.redeliveryDelay = maxAttempts, delay }
 }

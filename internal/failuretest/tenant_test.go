@@ -1,0 +1,133 @@
+package failuretest_test
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/matryer/is"
+
+	"github.com/sluice/sluice/sqs"
+	"github.com/sluice/sluice/stages"
+	"github.com/sluice/sluice/stream"
+)
+
+// getTenant gives the values below firstHealthy to one tenant, and spreads the others over 100.
+func getTenant(value int) int {
+	if value < firstHealthy {
+		return -1
+	}
+	return value % 100
+}
+
+// runLargeTenant has one tenant send messageCount messages amid healthy traffic. Its calls use callTenant until it recovers.
+func runLargeTenant(is *is.I, env *testEnv, messageCount int, maxWait time.Duration, callTenant func() error) {
+	const incidentTime = 5 * time.Minute
+	p, healthy := newPipeline(), &healthyTraffic{startTime: time.Now()}
+	stages.AckSink(stages.FairBy(env.addSource(p), getTenant), func(ctx context.Context, value int) error {
+		if time.Sleep(50 * time.Millisecond); value >= firstHealthy {
+			healthy.recordDone(value)
+			return nil
+		}
+		if time.Since(healthy.startTime) < incidentTime {
+			if err := callTenant(); err != nil {
+				return err
+			}
+		}
+		return env.saveValue(ctx, value)
+	}, stream.Workers(64))
+	env.start(p)
+	time.AfterFunc(10*time.Second, func() { env.sendUngrouped(listRange(0, messageCount)) })
+	healthy.send(env, incidentTime+time.Minute)
+	is.True(p.HealthSnapshot().Health.IsReady)
+	healthy.assertAllDoneWithin(env, maxWait)
+	is.True(env.waitUntilEmpty(15 * time.Minute))
+	env.t.Logf("the tenant's messages were done %v after its recovery, with %d requests", time.Since(healthy.startTime)-incidentTime, env.server.Requests().Total)
+	is.Equal(env.countDead(), 0)
+	is.Equal(env.countSaved(), messageCount)
+}
+
+func TestOneTenantDelaysNoOther(t *testing.T) {
+	for name, callTenant := range map[string]func() error{
+		"healthy":    func() error { time.Sleep(time.Second); return nil },
+		"down":       func() error { return errFailed },
+		"RetryAfter": func() error { return stream.RetryAfter(errFailed, 20*time.Second) },
+		"timing out": func() error { time.Sleep(10 * time.Second); return errFailed },
+	} {
+		runSubtest(t, name, queueSetup{maxReceives: 3}, func(is *is.I, env *testEnv) { runLargeTenant(is, env, 3000, 2*time.Second, callTenant) })
+	}
+}
+
+func TestTenantThatIsDownBeyondBoundDelaysNoOther(t *testing.T) {
+	runInEnv(t, queueSetup{maxReceives: 3}, func(is *is.I, env *testEnv) {
+		runLargeTenant(is, env, pickSize(6000, 50_000), 30*time.Second, func() error { return errFailed })
+	})
+}
+
+func TestOutageOfAllTenantsDeadLettersNothing(t *testing.T) {
+	runInEnv(t, queueSetup{maxReceives: 3}, func(is *is.I, env *testEnv) {
+		p, healthy := newPipeline(), &healthyTraffic{startTime: time.Now()}
+		stages.AckSink(stages.FairBy(env.addSource(p), getTenant), env.newFailingSink(failUntil(time.Now().Add(10*time.Minute))), stream.Workers(64))
+		env.start(p)
+		healthy.send(env, 9*time.Minute)
+		is.True(!p.HealthSnapshot().Health.IsReady)
+		is.True(env.waitUntilEmpty(20 * time.Minute))
+		is.Equal(env.countSaved(), healthy.sentCount)
+	})
+}
+
+func TestSnapshotNamesTenantThatIsDown(t *testing.T) {
+	runInEnv(t, queueSetup{maxReceives: 3}, func(is *is.I, env *testEnv) {
+		env.sendUngrouped(listRange(0, 100))
+		p := newPipeline()
+		stages.AckSink(stages.FairBy(env.addSource(p), getTenant), env.newFailingSink(failUntil(time.Now().Add(time.Hour))), stream.Workers(4))
+		env.start(p)
+		time.Sleep(10 * time.Second)
+		tenants := p.Snapshot().Stages[2].Tenants
+		is.Equal(len(tenants), 1)
+		is.Equal(tenants[0].Name, "-1")
+		is.True(tenants[0].Waiting > 80 && tenants[0].DownFor > 9*time.Second)
+	})
+}
+
+func TestPoisonOfHealthyTenantIsDeadLettered(t *testing.T) {
+	runInEnv(t, queueSetup{maxReceives: 3}, func(is *is.I, env *testEnv) {
+		env.sendUngrouped(listRange(0, 200))
+		p := newPipeline()
+		stages.AckSink(stages.FairBy(env.addSource(p), getTenant), env.newFailingSink(failValue(7, errFailed)), stream.Workers(4))
+		env.runUntilEmpty(p, 2*time.Minute)
+		is.Equal(env.listDead(), []int{7})
+	})
+}
+
+func TestOverflowSpendsNoAttempt(t *testing.T) {
+	for _, usesDeadLetter := range []bool{false, true} {
+		runSubtest(t, fmt.Sprint("DeadLetter=", usesDeadLetter), queueSetup{maxReceives: 5}, func(is *is.I, env *testEnv) {
+			const messageCount = 2000
+			env.sendUngrouped(listRange(0, messageCount))
+			var hasFailed sync.Map
+			build := func() *stream.Pipeline {
+				p := newPipeline()
+				var interceptors []stream.Interceptor
+				if usesDeadLetter {
+					interceptors = append(interceptors, env.newDeadLetter(5))
+				}
+				limited := stages.LimitBy(env.addSource(p, sqs.WaitTime(time.Second)), getConstantKey, 4, stream.Overflow(30*time.Second))
+				stages.AckSink(limited, env.newFailingSink(func(value int) error {
+					time.Sleep(time.Second)
+					if _, isRepeat := hasFailed.LoadOrStore(value, true); usesDeadLetter && value%10 == 0 && !isRepeat {
+						return errFailed
+					}
+					return nil
+				}), stream.Workers(16), stream.Intercept(interceptors...))
+				return p
+			}
+			is.NoErr(env.runFor(build(), 3*time.Minute))
+			env.runUntilEmpty(build(), time.Hour)
+			is.Equal(env.countDead(), 0)
+			is.Equal(env.countSaved(), messageCount)
+		})
+	}
+}

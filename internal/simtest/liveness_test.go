@@ -1,0 +1,139 @@
+package simtest_test
+
+import (
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/sqs/sqstest"
+)
+
+const (
+	sampleInterval = time.Second
+	// maxIdleTime is how long a message that is not exempt may wait while no callback runs. It exceeds the sum of a graph's short
+	// timers and a few round trips.
+	maxIdleTime = 3 * time.Second
+	// maxLatency is how long a message may wait in all, apart from its exemptions, whatever fails around it.
+	maxLatency = time.Minute
+	// maxIntakePause is how long a source whose new messages all fail may pause.
+	maxIntakePause = 20 * time.Second
+	// maxBackoff and maxSnooze are the longest delays that a simulated consumer requests.
+	maxBackoff, maxSnooze = time.Minute, 90 * time.Second
+)
+
+// The checks that have exemptions. The test fails unless each is active in four fifths of the seeds.
+const (
+	checkStall         = "stall"
+	checkLatency       = "latency"
+	checkInFlight      = "in flight"
+	checkMissingDelete = "missing delete"
+)
+
+// progress is how long a message has waited without an exemption.
+type progress struct{ latency, idleTime time.Duration }
+
+// monitorProgress checks the liveness of every message until the simulation ends.
+func (sim *simulation) monitorProgress() {
+	for throttledCount := 0; sleep(sim.ctx, sampleInterval) == nil; {
+		stats, count := sim.in.Stats(), throttledCount
+		if sim.Limits.CallsPerSecond > 0 && sim.FIFO {
+			count = sim.server.Requests().Throttled
+		}
+		sim.withLock(func() {
+			if count > throttledCount { // a throttled extension or delete can be retried too late
+				throttledCount = count
+				sim.disturbAll(sampleInterval)
+			}
+			sim.sampleProgress(stats)
+		})
+	}
+}
+
+func (sim *simulation) sampleProgress(stats sqstest.Stats) {
+	now, failedCount := sim.getElapsedTime(), 0
+	for _, m := range sim.messages {
+		if !m.deleted && stats.DeadLettered > 0 && sim.dead.containsBody(m.getBody()) && sim.MaxReceives > 0 {
+			m.deleted = true
+		}
+		if !m.deleted && m.failedUntil > now {
+			failedCount++
+		}
+	}
+	if slices.ContainsFunc(sim.consumerInstances, (*consumer).isStopping) {
+		sim.disturbAll(sampleInterval)
+	}
+	// SQS delivers nothing while failed messages fill its quota.
+	if quota := sim.Limits.MaxInFlight; quota > 0 && (failedCount >= quota || failedCount > 0 && sim.Model == randomFailures && stats.InFlight >= quota) {
+		sim.delayAll(sampleInterval)
+	}
+	sim.applyExemptions()
+	isIdle := sim.running == 0 && now-sim.lastActivity >= sampleInterval && now > sim.intakePausedUntil
+	for _, m := range sim.messages {
+		if m.deleted || !m.isSent || now <= max(m.lateUntil, sim.allLateUntil)+sampleInterval {
+			m.idleTime = 0
+			continue
+		}
+		if m.latency += sampleInterval; m.latency > maxLatency+now/50 {
+			sim.reportMessageViolation(checkLatency, m, "message %d has waited for %v without a cause", m.id, m.latency)
+			sim.abort()
+		}
+		if m.idleTime += sampleInterval; !isIdle {
+			m.idleTime = 0
+		} else if m.idleTime > maxIdleTime {
+			sim.reportMessageViolation(checkStall, m, "no callback has run for %v, although message %d waits", m.idleTime, m.id)
+			sim.abort()
+		}
+	}
+}
+
+// isStopping reports whether the consumer may have started to stop, and has no successor yet.
+func (c *consumer) isStopping() bool {
+	return (c.endsUnobserved || !c.drainStartedAt.IsZero()) && (c.endedAt.IsZero() || time.Since(c.endedAt) <= restartDelay)
+}
+
+// checkRedeliveries checks that a message returns to the queue only for a cause that concerns it. That fails if a delete or an
+// extension is missing, or if a message is released for another's failure.
+func (sim *simulation) checkRedeliveries() {
+	for _, r := range sim.in.History() {
+		m, previous := sim.findMessage(r.Body), time.Duration(-1)
+		for _, e := range r.Events {
+			at := e.At.Sub(sim.startTime)
+			switch {
+			case e.Kind != sqstest.Received && e.Kind != sqstest.DeadLettered:
+			case previous >= 0 && !m.mayReturnBetween(previous, at):
+				sim.reportMessageViolation(checkMissingDelete, m, "message %d was %s at %v, although nothing had disturbed its delivery at %v", m.id, e.Kind, at, previous)
+			default:
+				previous = at
+			}
+		}
+	}
+}
+
+// checkInFlight is called with the number of messages that c's source holds. Only suspended messages may exceed its limit, and only
+// up to the bound.
+func (c *consumer) checkInFlight(heldCount int) {
+	suspendedCount := 0
+	for _, m := range c.messages {
+		if m.mayBeSuspended && !m.deleted {
+			suspendedCount++
+		}
+	}
+	c.countCoverage(activePrefix + checkInFlight)
+	if c.Bound > 0 {
+		suspendedCount = min(suspendedCount, c.Bound)
+	}
+	if heldCount > c.maxInFlight+suspendedCount {
+		c.reportViolation(checkInFlight, "%s holds %d messages, of which at most %d are suspended", c.name, heldCount, suspendedCount)
+	}
+}
+
+// countActiveChecks is called when a callback starts on m. A check is active in a seed if it applies to a message at such a moment.
+func (sim *simulation) countActiveChecks(m *message) {
+	now := sim.getElapsedTime()
+	if now >= max(m.lateUntil, sim.allLateUntil) {
+		sim.countCoverage(activePrefix + checkStall)
+		sim.countCoverage(activePrefix + checkLatency)
+	}
+	if !m.mayReturnBetween(now, now) {
+		sim.countCoverage(activePrefix + checkMissingDelete)
+	}
+}
