@@ -14,6 +14,7 @@ type permit[K comparable, T any] struct {
 	// It counts toward the limit unless its item is suspended, or is queued behind one that is, and no retry of it is running.
 	isActive, isRetrying bool
 	suspendedCount       int
+	starts               []func() // of its parts whose retries wait for the limit
 }
 
 type eventKind uint8
@@ -57,6 +58,21 @@ func (p *permit[K, T]) Resume(start func()) bool { return !p.post(resumed, start
 
 func (p *permit[K, T]) post(kind eventKind, start func()) bool {
 	return p.tenant.scheduler.post(event[K, T]{kind, p.tenant, p, start})
+}
+
+// resume starts the retry of one part at once if another part has the permit's share of the limit, and otherwise queues it.
+func (p *permit[K, T]) resume(start func()) {
+	t := p.tenant
+	if p.starts == nil && (p.isActive || t.scheduler.stage.Lifecycle.IsDraining()) {
+		start()
+		return
+	}
+	if p.starts = append(p.starts, start); len(p.starts) > 1 {
+		return
+	}
+	if t.retries.Push(p); t.retries.Len() == 1 {
+		t.progressAt, t.scheduler.waitingTenants[t] = time.Now(), struct{}{}
+	}
 }
 
 func (p *permit[K, T]) setRetrying(isRetrying bool) {
@@ -113,13 +129,7 @@ func (s *scheduler[K, T]) handleEvents() (hasProgress bool) {
 		case paused:
 			e.permit.setRetrying(false)
 		case resumed:
-			if e.permit.isActive || s.stage.Lifecycle.IsDraining() {
-				e.start()
-			} else {
-				if t.retries.Push(e); t.retries.Len() == 1 {
-					t.progressAt, s.waitingTenants[t] = time.Now(), struct{}{}
-				}
-			}
+			e.permit.resume(e.start)
 		case healthChanged:
 			t.updateHealth()
 		}
@@ -139,7 +149,7 @@ func (s *scheduler[K, T]) close() {
 	s.handleEvents()
 	for _, t := range s.tenants {
 		for t.retries.Len() > 0 {
-			t.retries.Pop().start()
+			t.startRetry()
 		}
 	}
 }

@@ -32,7 +32,7 @@ type tenant[K comparable, T any] struct {
 
 	queue        deque.Queue[queuedItem[T]]
 	waitingCount atomic.Int32 // the length of queue
-	retries      deque.Queue[event[K, T]]
+	retries      deque.Queue[*permit[K, T]]
 
 	hasRetries atomic.Bool
 	progressAt time.Time
@@ -120,12 +120,15 @@ func (t *tenant[K, T]) startNext() {
 }
 
 func (t *tenant[K, T]) startRetry() {
-	retry := t.retries.Pop()
+	p := t.retries.Pop()
 	if t.hasRetries.Store(t.retries.Len() > 0); t.retries.Len() == 0 {
 		delete(t.scheduler.waitingTenants, t)
 	}
-	retry.permit.setRetrying(true)
-	retry.start()
+	p.setRetrying(true)
+	for _, start := range p.starts {
+		start()
+	}
+	p.starts = nil
 }
 
 // startBlockedRetries lets one retry exceed the limit of a tenant that makes no progress. The items that fill that limit may be

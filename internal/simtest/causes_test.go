@@ -154,7 +154,9 @@ func (s *stage) injectOutageError(ctx context.Context, parts []part) error {
 	if s.Outage.Mode == outageHang {
 		s.waitForTimeout(ctx)
 	}
-	s.recordFailure(parts, nil)
+	if s.recordFailure(parts, nil); s.Bound > 0 { // at the bound, messages that only a stage which is down could finish fill the source
+		s.withLock(func() { s.delayAll(maxProbeInterval + sampleInterval) })
+	}
 	if s.Outage.Mode == outageRetryAfter {
 		return stream.RetryAfter(errOutage, 3*time.Second)
 	}

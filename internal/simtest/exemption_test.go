@@ -72,8 +72,10 @@ func (c *consumer) exemptFailed(parts []part) {
 	deliveries := mapSlice(parts, func(p part) *delivery { return p.delivery })
 	for i := 0; i < len(deliveries); i++ {
 		d := deliveries[i]
-		d.failedUntil, d.mayBeSuspended = c.getElapsedTime()+c.getRetryTime(d.message), true
-		c.allowRedelivery(d.message, c.getRetryTime(d.message))
+		// While its stage is down, only probes are made, and they may all be of other messages.
+		retryTime := c.getRetryTime(d.message) + max(c.Outage.Start+c.Outage.Duration-c.getElapsedTime(), 0)
+		d.failedUntil, d.mayBeSuspended = c.getElapsedTime()+retryTime, true
+		c.allowRedelivery(d.message, retryTime)
 		if !d.hasFailed { // new messages that all fail pause a source
 			d.hasFailed, c.intakePausedUntil = true, c.getElapsedTime()+maxIntakePause+c.getElapsedTime()/50
 		}
@@ -108,7 +110,7 @@ func (sim *simulation) applyExemptions() {
 		}
 	}
 	sim.updateKeyGroups()
-	for _, m := range sim.messages {
+	for _, m := range sim.listAllMessages() {
 		if m.deleted {
 			continue
 		}

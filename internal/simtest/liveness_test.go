@@ -16,6 +16,8 @@ const (
 	maxLatency = time.Minute
 	// maxIntakePause is how long a source whose new messages all fail may pause.
 	maxIntakePause = 20 * time.Second
+	// maxProbeInterval is the longest time between two calls of a stage that is down.
+	maxProbeInterval = 10 * time.Second
 	// maxBackoff and maxSnooze are the longest delays that a simulated consumer requests.
 	maxBackoff, maxSnooze = time.Minute, 90 * time.Second
 )
@@ -113,7 +115,7 @@ func (sim *simulation) checkRedeliveries() {
 func (c *consumer) checkInFlight(heldCount int) {
 	suspendedCount := 0
 	for _, m := range c.messages {
-		if m.mayBeSuspended && !m.deleted {
+		if m.mayBeSuspended && (!m.deleted || time.Since(m.deletedAt) < maxFaultTime) { // its delete may not be confirmed yet
 			suspendedCount++
 		}
 	}

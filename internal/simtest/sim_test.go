@@ -146,6 +146,9 @@ func (sim *simulation) run() {
 	} else {
 		isEmpty = sim.waitUntilEmpty(maxVirtualTime)
 	}
+	if isEmpty && ctx.Err() == nil {
+		isEmpty = sim.sendLastMessages()
+	}
 	if !isEmpty && ctx.Err() == nil {
 		var oldest *message
 		if remaining := sim.in.Messages(); len(remaining) > 0 {
@@ -207,6 +210,21 @@ func (sim *simulation) sendTrafficUntilEmpty() bool {
 			return true
 		}
 		interval = min(interval*5/4, 10*time.Minute) // a hidden message can take hours to return
+	}
+	return sim.waitUntilEmpty(maxVirtualTime)
+}
+
+// sendLastMessages sends valid messages after the exemptions that cover all messages have ended, to check that the consumers have
+// recovered. It reports whether the queue became empty.
+func (sim *simulation) sendLastMessages() bool {
+	const firstID = 5000 // above those of all other messages
+	var delay time.Duration
+	sim.withLock(func() { delay = max(sim.allLateUntil, sim.allDisturbedUntil) - sim.getElapsedTime() })
+	if delay <= 0 || sleep(sim.ctx, delay+sampleInterval) != nil {
+		return true
+	}
+	for id := firstID; id < firstID+10; id += 5 {
+		sim.sendMessage(sim.addMessage(id, id))
 	}
 	return sim.waitUntilEmpty(maxVirtualTime)
 }

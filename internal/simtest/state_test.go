@@ -52,6 +52,7 @@ type message struct {
 	predecessor       *message // in its FIFO group
 	deliveries        []*delivery
 	deleted           bool // or moved by the redrive policy
+	deletedAt         time.Time
 	duplicated        bool // SQS delivers it twice at once
 	mayBeReleasedLate bool // see markLateChanges
 	isOvertaken       bool // its successor began after its final receive, so it must not be attempted again
@@ -157,7 +158,7 @@ func (sim *simulation) checkDeletion(r sqstest.Record) {
 	if !sim.mayBeDeleted(m) {
 		sim.reportMessageViolation("loss", m, "message %d was deleted before all of its callbacks had succeeded", m.id)
 	}
-	m.deleted = true
+	m.deleted, m.deletedAt = true, time.Now()
 	sim.recordActivity()
 }
 
