@@ -63,7 +63,10 @@ func (s *Source) GetDeferredUntil() time.Time {
 func (s *Source) waitUnderLease(m *Message, f *Failure, cause error) {
 	delay := delayState{dueAt: f.DueAt}
 	if !m.canHoldAt(f.DueAt) {
-		delay = delayState{dueAt: m.HoldUntil, failure: f.newExpiredWait(cause)}
+		delay.dueAt = m.HoldUntil
+		if f.Class.Snoozed || !m.canHoldAt(time.Now()) { // an operator may let it start by then
+			delay.failure = f.newExpiredWait(cause)
+		}
 	}
 	if !(s.CanHold || m.retriesLocally()) || m.isUnavailable() || !s.schedule(m, delay) {
 		s.report(m, ack.Outcome{Status: ack.Released, Delay: max(time.Until(f.DueAt), 0), Delayed: true})

@@ -3,10 +3,8 @@ package delivery
 import (
 	"reflect"
 	"slices"
-	"time"
 
 	"github.com/sluice/sluice/internal/ack"
-	"github.com/sluice/sluice/internal/timer"
 )
 
 // Item is an item whose value's type is known only at run time.
@@ -99,14 +97,6 @@ func IsInSourceRun(handle ack.Handle) bool {
 
 // IsUnavailable reports whether handle's item has a message on which no work may start.
 func IsUnavailable(handle ack.Handle) bool { return hasMessage(handle, (*Message).isUnavailable) }
-
-// GetSentAt returns when the oldest message of handle's item was first sent, or zero.
-func GetSentAt(handle ack.Handle) (sentAt time.Time) {
-	for _, message := range ack.ListMessages(handle) {
-		sentAt = timer.PickEarliest(sentAt, FromHandle(message).SentAt)
-	}
-	return sentAt
-}
 
 func hasMessage(handle ack.Handle, predicate func(*Message) bool) bool {
 	return slices.ContainsFunc(ack.ListMessages(handle), func(message *ack.Message) bool { return predicate(FromHandle(message)) })

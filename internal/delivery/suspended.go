@@ -62,6 +62,12 @@ func (s *Source) isAtBound() bool {
 	return int(s.suspendedCount.Load()) >= s.Stage.Pipeline.SuspensionBound || s.suspendedBytes.Load() >= suspension.MaxBytes
 }
 
+// countExcess estimates how many suspended messages are beyond the bound.
+func (s *Source) countExcess() int {
+	count, byteCount := s.suspendedCount.Load(), s.suspendedBytes.Load()
+	return int(max(count-int64(s.Stage.Pipeline.SuspensionBound), count*(byteCount-suspension.MaxBytes)/max(byteCount, 1)))
+}
+
 // HideAtBound releases an item that would be queued behind a suspended key, if its source is at the bound and its broker will
 // deliver it again. It reports whether it did.
 func HideAtBound(stage *engine.Stage, handle ack.Handle) bool {

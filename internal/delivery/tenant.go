@@ -1,15 +1,33 @@
 package delivery
 
 import (
+	"cmp"
 	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/ack"
 	"github.com/sluice/sluice/internal/suspension"
+	"github.com/sluice/sluice/internal/timer"
 )
 
 // maxTenantRecords is how many failed messages a tenant's health remembers at least.
 const maxTenantRecords = 200
+
+// maxTenantWait is the time from its original send after which a message no longer waits for its tenant to recover.
+const maxTenantWait = 12 * time.Hour
+
+// GetTenantWaitEnd returns when handle's item is to get its attempts although its tenant is down. That is also before its lease ends.
+func GetTenantWaitEnd(handle ack.Handle) time.Time {
+	now := time.Now()
+	end := now.Add(maxTenantWait)
+	for _, message := range ack.ListMessages(handle) {
+		m := FromHandle(message)
+		if end = timer.PickEarliest(end, cmp.Or(m.SentAt, m.receivedAt).Add(maxTenantWait)); !m.canHoldAt(now) {
+			return now
+		}
+	}
+	return end
+}
 
 // TenantPermit is an [ack.Listener] that names the tenant of its item, and stands for one of that tenant's workers. Its methods
 // must not block or settle anything.
@@ -85,7 +103,7 @@ func (t *retry) selectHealth() {
 		return
 	}
 	visitTenants(t.item.Handle, func(permit TenantPermit, _ ack.Handle) { t.tenant = permit })
-	if t.tenant == nil || !t.failure.IsEvidence {
+	if t.tenant == nil || !t.failure.IsEvidence || !time.Now().Before(GetTenantWaitEnd(t.item.Handle)) {
 		return
 	}
 	tenant := t.tenant.GetTenant()

@@ -103,7 +103,7 @@ func (r *Retrier) scan() (next time.Time, itemCount int) {
 		act func(*retry)
 	}
 	var due []dueItem
-	s := scanner{Retrier: r, now: time.Now(), canProbe: !engine.HasReadyRetries(r.stage)}
+	s := scanner{Retrier: r, now: time.Now(), canProbe: !engine.HasReadyRetries(r.stage), excessCounts: map[*Source]int{}}
 	r.awaitsSuccess = false
 	r.waiting = slices.DeleteFunc(r.waiting, func(t *retry) bool {
 		act, at := s.schedule(t)
@@ -126,11 +126,12 @@ func (r *Retrier) scan() (next time.Time, itemCount int) {
 // scanner caches what the items of one scan have in common.
 type scanner struct {
 	*Retrier
-	now        time.Time
-	canProbe   bool
-	lastInput  ack.Input
-	lastSource *Source
-	conditions suspension.Conditions
+	now          time.Time
+	canProbe     bool
+	lastInput    ack.Input
+	lastSource   *Source
+	conditions   suspension.Conditions
+	excessCounts map[*Source]int // the suspended messages beyond each source's bound
 }
 
 // schedule returns what happens next to a waiting item, and when.
@@ -144,12 +145,19 @@ func (s *scanner) schedule(t *retry) (act func(*retry), at time.Time) {
 	}
 	if source := t.messages[0].GetSource(); t.input != s.lastInput || source != s.lastSource {
 		s.lastInput, s.lastSource, s.conditions = t.input, source, s.getConditions(t, s.now)
+		if _, ok := s.excessCounts[source]; !ok {
+			s.excessCounts[source] = source.countExcess()
+		}
 	}
 	if t.history.IsBatch && lifecycle.IsDraining() {
 		return (*retry).isolate, s.now
 	}
 	if t.history.IsBatch && (t.isSplitPending || t.pair != nil && t.pair.hasSuccess) {
 		return (*retry).isolate, t.history.NotBefore
+	}
+	if suspension.ShouldShed(&t.history, s.conditions) && s.excessCounts[s.lastSource] > 0 {
+		s.excessCounts[s.lastSource] -= len(t.messages)
+		return func(t *retry) { t.apply(suspension.Hide) }, s.now
 	}
 	s.conditions.Tenant = t.health.Health
 	s.awaitsSuccess = s.awaitsSuccess || t.health.SuccessCount == t.history.SuccessCount || t.tenant != nil

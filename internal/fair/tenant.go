@@ -15,8 +15,6 @@ const (
 	// A message of a tenant that is down waits in the stage for minDeferral, or until half of the bound is reached. It is then
 	// deferred for as long as the tenant has been down, but at least that long again.
 	minDeferral = 30 * time.Second
-	// maxDeferralAge is the time from its original send after which a message gets its attempts although its tenant is down.
-	maxDeferralAge = 12 * time.Hour
 	// A tenant that is down starts one new message for each quarter of its downtime, and at least one in maxProbeInterval. Its
 	// failed messages are probes too, but they may all be poison.
 	maxProbeInterval = time.Minute
@@ -100,7 +98,7 @@ func (t *tenant[K, T]) canStartQueued() bool {
 		return t.queue.Len() > 0
 	}
 	now, handle := time.Now(), t.queue.At(0).Handle
-	return !now.Before(t.probeAt) || ack.GetOrigin(handle).FromLocal || !now.Before(getDeferralEnd(handle, now)) || t.scheduler.isEnding
+	return !now.Before(t.probeAt) || ack.GetOrigin(handle).FromLocal || hasWaitEnded(handle) || t.scheduler.isEnding
 }
 
 // startNext starts a retry or a queued item, alternately if there are both.
@@ -185,7 +183,7 @@ func (t *tenant[K, T]) deferDue(now time.Time) {
 	for t.isDown && t.queue.Len() > 0 && (t.queue.Len() > 1 || now.Before(t.probeAt)) {
 		first := t.queue.At(0)
 		isDue := now.Sub(first.suspendedAt) >= minDeferral || delivery.IsNearBound(first.Handle)
-		if !isDue || !delivery.CanDefer(first.Handle) || !now.Before(getDeferralEnd(first.Handle, now)) {
+		if !isDue || !delivery.CanDefer(first.Handle) || hasWaitEnded(first.Handle) {
 			return
 		}
 		t.deferFirst(now)
@@ -196,13 +194,13 @@ func (t *tenant[K, T]) deferFirst(now time.Time) {
 	handle, delay := t.pop().Handle, time.Duration(0)
 	if t.isDown {
 		delay = max(t.getDowntime(now), minDeferral)
-		delay = min(delay/2+rand.N(delay), getDeferralEnd(handle, now).Sub(now))
+		delay = min(delay/2+rand.N(delay), delivery.GetTenantWaitEnd(handle).Sub(now))
 	}
 	delivery.Defer(t.scheduler.stage, handle, now.Add(max(delay, 0)))
 }
 
-func getDeferralEnd(handle ack.Handle, now time.Time) time.Time {
-	return cmp.Or(delivery.GetSentAt(handle), now).Add(maxDeferralAge)
+func hasWaitEnded(handle ack.Handle) bool {
+	return !delivery.GetTenantWaitEnd(handle).After(time.Now())
 }
 
 // returnQueued keeps only the items that a release would lose or dead-letter. Deferring the others spends none of their receives.

@@ -19,6 +19,7 @@ import (
 const (
 	defaultDrainTimeout = 25 * time.Second
 	maxDrainOverrun     = 4 * time.Second // how long Run may take past its drain timeout
+	maxWaitTime         = 20 * time.Second
 	defaultMaxInFlight  = 10_000
 )
 
@@ -230,6 +231,9 @@ func (c *consumer) checkAfterExit(err error) {
 	c.endedAt = time.Now()
 	if c.ctx.Err() == nil {
 		c.disturbAll(restartDelay)
+	}
+	if c.mayAbandonLeases() { // SQS can still deliver to a poll that was abandoned
+		c.disturbAll(maxWaitTime)
 	}
 	if err != nil && !c.isExpectedError(err) {
 		c.reportViolation("end", "%s ended with %v", c.name, err)

@@ -57,7 +57,7 @@ func (sim *simulation) getRetryTime(m *message) time.Duration {
 	for _, d := range m.deliveries {
 		receiveCount = max(receiveCount, d.receiveCount)
 	}
-	if sim.getAttemptLimit() == 0 && !sim.hasDeadLetter {
+	if sim.getAttemptLimit() == 0 && !sim.hasDeadLetter && sim.Bound == 0 {
 		return max(sim.Visibility, maxBackoff) + maxSnooze
 	}
 	retryTime := 8*time.Minute + time.Duration((receiveCount+1)*(receiveCount+1))*5*time.Minute + sim.Visibility

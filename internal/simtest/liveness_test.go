@@ -75,16 +75,23 @@ func (sim *simulation) sampleProgress(stats sqstest.Stats) {
 			continue
 		}
 		if m.latency += sampleInterval; m.latency > maxLatency+now/50 {
-			sim.reportMessageViolation(checkLatency, m, "message %d has waited for %v without a cause", m.id, m.latency)
-			sim.abort()
+			sim.reportDelay(checkLatency, m, stats)
 		}
 		if m.idleTime += sampleInterval; !isIdle {
 			m.idleTime = 0
 		} else if m.idleTime > maxIdleTime {
-			sim.reportMessageViolation(checkStall, m, "no callback has run for %v, although message %d waits", m.idleTime, m.id)
-			sim.abort()
+			sim.reportDelay(checkStall, m, stats)
 		}
 	}
+}
+
+// reportDelay ends the simulation, since the message would be reported at each sample.
+func (sim *simulation) reportDelay(check string, m *message, stats sqstest.Stats) {
+	source := sim.consumerInstances[len(sim.consumerInstances)-1].pipeline.HealthSnapshot().Stages[0]
+	sim.reportMessageViolation(check, m, "message %d has waited for %v without a cause, and no callback has run for %v; queue: %+v; "+
+		"the last source holds %d, of which %d are suspended, is paused: %v, and has the counters %v",
+		m.id, m.latency, m.idleTime, stats, source.Holding, source.Held, source.Paused, source.Counters)
+	sim.abort()
 }
 
 // isStopping reports whether the consumer may have started to stop, and has no successor yet.

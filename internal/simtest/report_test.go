@@ -107,7 +107,7 @@ func (sim *simulation) formatReport() string {
 	}
 
 	events := slices.DeleteFunc(slices.Clone(sim.events), func(e event) bool {
-		return offender != nil && e.parts != nil && !slices.ContainsFunc(e.parts, func(p part) bool { return p.message == offender })
+		return !*allEvents && offender != nil && e.parts != nil && !slices.ContainsFunc(e.parts, func(p part) bool { return p.message == offender })
 	})
 	slices.SortStableFunc(events, func(a, b event) int { return cmp.Compare(a.at, b.at) })
 	if excess := len(events) - maxReportedEvents; excess > 0 {

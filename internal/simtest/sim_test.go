@@ -22,6 +22,7 @@ import (
 var (
 	firstSeed      = flag.Uint64("first", 1, "the simulation's first seed")
 	seeds          = flag.Uint64("seeds", 400, "how many seeds the simulation runs")
+	allEvents      = flag.Bool("events", false, "report the events of all messages of a failed seed")
 	maxFailedSeeds = flag.Int("failures", 5, "after how many failed seeds the simulation stops")
 )
 
@@ -33,7 +34,7 @@ const (
 	minSeedsForCoverage = 100
 	activePrefix        = "check is active: "
 	// maxTrafficRounds bounds the rounds of valid messages that follow a scenario's own messages.
-	maxTrafficRounds = 60
+	maxTrafficRounds = 120
 	// maxPasses exceeds the local retries of one delivery in the longest outage.
 	maxPasses = 5000
 )

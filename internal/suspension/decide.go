@@ -106,6 +106,12 @@ func DecideBatch(item *Item, c Conditions) Action {
 	return Wait
 }
 
+// ShouldShed reports whether a suspended item is hidden because its source has more than the bound. A failed batch is not hidden at
+// once, since most of it is usually valid. But while nothing succeeds, such batches would fill the source's own limits and stop it.
+func ShouldShed(item *Item, c Conditions) bool {
+	return c.IsAtBound && item.CanHide() && c.Stage.IsDown(c.Now)
+}
+
 // IsolationTimeout is how long a batch that cannot be suspended is split further while no call succeeds.
 const IsolationTimeout = 30 * time.Second
 

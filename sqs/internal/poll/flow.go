@@ -109,7 +109,8 @@ func (f *flowController) getAllowedSize(l load) int {
 	if l.inFlightCount == 0 && l.receiveCount == 0 {
 		return f.ReceiveSize // even if one response exceeds MaxBytes, or nothing would ever be received
 	}
-	if float64(l.usedBytes)+float64(responseOverhead*l.receiveCount+1)*f.maxResponseBytes > float64(f.MaxBytes) {
+	hasBytes := l.usedBytes > 0 || l.receiveCount > 0 // suspended messages may count toward only one of the two limits
+	if hasBytes && float64(l.usedBytes)+float64(responseOverhead*l.receiveCount+1)*f.maxResponseBytes > float64(f.MaxBytes) {
 		return 0
 	}
 	size := f.MaxInFlight - l.inFlightCount - l.requestedCount - l.otherRequestedCount
