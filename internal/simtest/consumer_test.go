@@ -66,7 +66,7 @@ func newConsumer(sim *simulation, consumerIndex, instance int) *consumer {
 	if c.willStop = instance < sim.Stops && !d.oneIn(4); c.willStop {
 		c.stopAfter = d.pickDuration(pick(d, 4*sim.Latency+sim.MaxCallTime, 10*(sim.Latency+sim.MaxCallTime), time.Second, 2*sim.Visibility+sim.Outage.Duration))
 		if c.mayAbandonLeases() && d.oneIn(5) { // too short for the polls, which are abandoned
-			c.drain = 2 * time.Second
+			c.drain, sim.mayReleaseFinal = 2*time.Second, true
 		}
 		c.describe("stop(after %v, drain %v)", c.stopAfter, c.drain)
 	}
@@ -80,6 +80,7 @@ func newConsumer(sim *simulation, consumerIndex, instance int) *consumer {
 	c.pipeline = stream.New(opts...)
 	c.build()
 	if c.endsUnobserved {
+		sim.mayReleaseFinal = true
 		sim.disturbAll(sampleInterval)
 	}
 	sim.logEvent("%s starts", c.name)
@@ -127,7 +128,7 @@ func (c *consumer) pickSourceOptions() []sqs.SourceOption {
 	}
 	if c.mayAbandonLeases() {
 		endsWhenEmpty := add(d.oneIn(8), "UntilEmpty", sqs.UntilEmpty())
-		add(d.oneIn(8), "AbandonPolls", sqs.AbandonPolls())
+		c.mayReleaseFinal = add(d.oneIn(8), "AbandonPolls", sqs.AbandonPolls()) || c.mayReleaseFinal
 		c.endsUnobserved = add(d.oneIn(8), "MaxLease(1.5s)", sqs.MaxLease(1500*time.Millisecond)) || endsWhenEmpty
 	}
 	return opts
@@ -173,7 +174,9 @@ func (c *consumer) findOrAddDelivery(m sqs.Message) *delivery {
 		}
 	}
 	d := &delivery{message: msg, owner: c, receiveCount: m.ReceiveCount}
-	msg.deliveries = append(msg.deliveries, d)
+	if msg.deliveries = append(msg.deliveries, d); m.ReceiveCount > 1 {
+		c.applyExemptions() // their length depends on the receive count
+	}
 	return d
 }
 

@@ -87,6 +87,9 @@ func (c *consumer) exemptFailed(parts []part) {
 	}
 	if c.breakerCooldown > 0 {
 		c.delayAll(c.breakerCooldown + time.Second)
+		for _, m := range c.messages { // one that times out at the breaker is suspended without a call
+			m.mayBeSuspended = m.mayBeSuspended || m.isSent
+		}
 	}
 	c.applyExemptions()
 }
@@ -115,7 +118,7 @@ func (sim *simulation) applyExemptions() {
 			continue
 		}
 		if sim.allDisturbedUntil > now {
-			sim.allowRedelivery(m, sim.allDisturbedUntil-now+max(sim.Visibility, time.Minute))
+			sim.allowRedelivery(m, sim.allDisturbedUntil-now+max(sim.Visibility, suspendedVisibility))
 		}
 		if !slices.ContainsFunc(blockers, func(other *message) bool { return other != m && other.keyGroup == m.keyGroup }) {
 			continue

@@ -18,6 +18,8 @@ const (
 	maxIntakePause = 20 * time.Second
 	// maxProbeInterval is the longest time between two calls of a stage that is down.
 	maxProbeInterval = 10 * time.Second
+	// suspendedVisibility is the step in which the lease of a suspended message is extended.
+	suspendedVisibility = 4 * time.Minute
 	// maxBackoff and maxSnooze are the longest delays that a simulated consumer requests.
 	maxBackoff, maxSnooze = time.Minute, 90 * time.Second
 )

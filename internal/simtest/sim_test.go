@@ -225,7 +225,11 @@ func (sim *simulation) sendLastMessages() bool {
 		return true
 	}
 	for id := firstID; id < firstID+10; id += 5 {
-		sim.sendMessage(sim.addMessage(id, id))
+		m := sim.addMessage(id, id)
+		if sim.Faults == allFaults { // a batch waits for a round trip, and the source's estimate of that includes a delayed response
+			sim.withLock(func() { sim.allowDelay(m, 2*sim.Visibility) })
+		}
+		sim.sendMessage(m)
 	}
 	return sim.waitUntilEmpty(maxVirtualTime)
 }
