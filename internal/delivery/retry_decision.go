@@ -71,6 +71,9 @@ func (t *retry) describeMessages() {
 		facts.Attempt, facts.AttemptLimit = max(facts.Attempt, m.Attempt), pickLimit(facts.AttemptLimit, state.attemptLimit)
 		facts.FirstReceivedAt = timer.PickEarliest(facts.FirstReceivedAt, timer.PickEarliest(m.FirstReceivedAt, m.receivedAt))
 		facts.HoldUntil = timer.PickEarliest(facts.HoldUntil, m.HoldUntil)
+		if !m.FirstReceivedAt.IsZero() && r.stage.LastSuccessTime.Load() == 0 && now.Sub(m.FirstReceivedAt) > r.stage.Pipeline.GetUptime() {
+			facts.InheritedWait = max(facts.InheritedWait, m.receivedAt.Sub(m.FirstReceivedAt))
+		}
 		if !f.isIsolable {
 			delay, _ = m.GetSource().getRequestedDelay(f, state.attempt)
 		}

@@ -41,6 +41,9 @@ type Messages struct {
 	IsFinal bool
 	// FirstReceivedAt is when their first delivery started. HoldUntil, if not zero, ends any suspension.
 	FirstReceivedAt, HoldUntil time.Time
+	// InheritedWait is how long they had been failing before this process started, if its stage has never succeeded. After a deploy,
+	// each replica may get too few messages for its streak to show that the outage goes on, so they wait at least that long again.
+	InheritedWait time.Duration
 }
 
 // Item is the history of a failed item in one stage.

@@ -82,7 +82,7 @@ func (item *Item) getWaitStart(h *Health) time.Time {
 }
 
 func computeOverdueTime(item *Item, h *Health) time.Time {
-	return item.getWaitStart(h).Add(scaleBySquare(overdueUnit, h.streak))
+	return item.getWaitStart(h).Add(max(scaleBySquare(overdueUnit, h.streak), item.InheritedWait))
 }
 
 // ComputeProbeInterval returns the time from the end of one probe to the start of the next.

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/matryer/is"
-
 )
 
 var start = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -82,21 +81,21 @@ func TestDecideMessage(t *testing.T) {
 		conditions Conditions
 		expected   Action
 	}{
-		"healthy":                      {Item{Messages: firstReceive}, newConditions(oneFailure), Count},
-		"final, in a streak":           {Item{Messages: finalReceive}, newConditions(oneFailure), Wait},
-		"final, after a success":       {Item{Messages: finalReceive}, newConditions(recordSuccess(recordFailures(newHealth(), 1), 2)), Count},
-		"unhealthy":                    {Item{Messages: firstReceive}, newConditions(down), Wait},
-		"unhealthy tenant":             {Item{Messages: firstReceive}, Conditions{Now: start, Stage: oneFailure, Tenant: down}, Wait},
-		"unprotected":                  {Item{}, newConditions(down), Count},
-		"an hour and ten retries":      {Item{Messages: firstReceive, RetryCount: 10}, late, Count},
-		"an hour and nine retries":     {Item{Messages: firstReceive, RetryCount: 9}, late, Wait},
-		"drain":                        {Item{Messages: firstReceive}, ending, Hide},
-		"bound":                        {Item{Messages: firstReceive}, atBound, Hide},
-		"bound, already suspended":     {Item{Messages: firstReceive, IsRetry: true}, atBound, Wait},
-		"bound, final":                 {Item{Messages: finalReceive}, atBound, CountNow},
-		"bound, final, slowed":         {Item{Messages: finalReceive}, slowed, Wait},
-		"bound, log, without success":  {Item{Messages: logRecord, IsRetry: true}, atBound, Wait},
-		"bound, log, among successes":  {Item{Messages: logRecord, IsRetry: true, RetryCount: 1}, atBound, CountNow},
+		"healthy":                     {Item{Messages: firstReceive}, newConditions(oneFailure), Count},
+		"final, in a streak":          {Item{Messages: finalReceive}, newConditions(oneFailure), Wait},
+		"final, after a success":      {Item{Messages: finalReceive}, newConditions(recordSuccess(recordFailures(newHealth(), 1), 2)), Count},
+		"unhealthy":                   {Item{Messages: firstReceive}, newConditions(down), Wait},
+		"unhealthy tenant":            {Item{Messages: firstReceive}, Conditions{Now: start, Stage: oneFailure, Tenant: down}, Wait},
+		"unprotected":                 {Item{}, newConditions(down), Count},
+		"an hour and ten retries":     {Item{Messages: firstReceive, RetryCount: 10}, late, Count},
+		"an hour and nine retries":    {Item{Messages: firstReceive, RetryCount: 9}, late, Wait},
+		"drain":                       {Item{Messages: firstReceive}, ending, Hide},
+		"bound":                       {Item{Messages: firstReceive}, atBound, Hide},
+		"bound, already suspended":    {Item{Messages: firstReceive, IsRetry: true}, atBound, Wait},
+		"bound, final":                {Item{Messages: finalReceive}, atBound, CountNow},
+		"bound, final, slowed":        {Item{Messages: finalReceive}, slowed, Wait},
+		"bound, log, without success": {Item{Messages: logRecord, IsRetry: true}, atBound, Wait},
+		"bound, log, among successes": {Item{Messages: logRecord, IsRetry: true, RetryCount: 1}, atBound, CountNow},
 	} {
 		if actual := DecideMessage(&c.item, c.conditions); actual != c.expected {
 			t.Errorf("%s: the action is %d, expected %d", name, actual, c.expected)
@@ -121,6 +120,8 @@ func TestSchedule(t *testing.T) {
 	recovering := recordSuccess(recordFailures(newHealth(), 1, 2, 3, 4, 5), 6)
 	expiring := finalReceive
 	expiring.HoldUntil = start.Add(time.Minute)
+	inherited := finalReceive
+	inherited.InheritedWait = time.Hour
 	const never = 100 * time.Hour
 	for name, c := range map[string]struct {
 		item     Item
@@ -133,6 +134,7 @@ func TestSchedule(t *testing.T) {
 		"requested delay":  {Item{Messages: finalReceive, NotBefore: start.Add(time.Minute)}, down, 0, Probe, time.Minute},
 		"another replica":  {Item{Messages: firstReceive}, down, never, Return, 2 * time.Minute},
 		"overdue":          {Item{Messages: finalReceive}, down, never, CountNow, 9 * 90 * time.Second},
+		"after a deploy":   {Item{Messages: inherited}, down, never, CountNow, time.Hour},
 		"overdue batch":    {Item{Messages: finalReceive, IsBatch: true}, down, never, Split, 9 * 90 * time.Second},
 		"end of the lease": {Item{Messages: expiring}, down, never, CountNow, time.Minute},
 		"backoff":          {Item{Messages: firstReceive, RetryCount: 3}, recovering, never, Retry, 8 * time.Second},
