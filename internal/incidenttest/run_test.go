@@ -73,7 +73,6 @@ type incident struct {
 	graph                                   graph
 	batchSize, keyCount, messageSize        int
 	isLog                                   bool // the broker does not redeliver, as in Kafka, and DeadLetter sets the limit
-
 }
 
 type result struct {
