@@ -1,6 +1,6 @@
-// Package sluice is a toolkit for stream processing in Go, on Amazon SQS, Kafka, AWS Lambda and plain channels. You compose
-// typed stages into a graph of your own. Callbacks see plain values, and the library owns the acknowledgement. However the
-// graph is wired, no message is lost, and none is given up for another's failure.
+// Package sluice is a toolkit for stream processing in Go, on Amazon SQS, Kafka, PostgreSQL, AWS Lambda and plain channels.
+// You compose typed stages into a graph of your own. Callbacks see plain values, and the library owns the acknowledgement.
+// However the graph is wired, no message is lost, and none is blocked or given up for another's failure.
 //
 //	p := stream.New()
 //	msgs := sqs.Source(p, client, "orders")
@@ -20,11 +20,15 @@
 //   - stages: operators and interceptors
 //   - ordering: GroupBy, GroupRuns and the ordered Map
 //   - stages/window and stages/window/pgstore: event-time windows, joins and debouncing, in memory or in PostgreSQL
-//   - sqs: Source, Sink, Producer, decoding, dead-lettering, Peek and Redrive
+//   - sqs: Source, SourceByPrefix, Sink, Producer, decoding, dead-lettering, Peek and Redrive
 //   - sqs/sqslambda, sqs/sqsevents and sqs/s3body: AWS Lambda, AWS's events, and bodies that are too large for SQS
 //   - kafka: Source, Sink and dead-lettering
+//   - postgres: a queue, an outbox and an inbox, for exactly-once effects
+//   - service: signals, the drain, health probes and an exit code, for a main function
+//   - stream/cloudevents: CloudEvents from any broker
 //   - stream/streamtest and sqs/sqstest: a test kit for one stage, and an SQS emulator
-//   - stream/inspect and sqs/sqsotel: health probes, a live page and diagrams; OpenTelemetry
+//   - stream/inspect: health probes, a live page and diagrams
+//   - stream/streamotel, stream/streamprom and sqs/sqsotel: OpenTelemetry, a Prometheus handler, and SQS's trace formats
 //   - stream/operator and stream/broker: the APIs for writing an operator and a broker's source
 //
 // # Vocabulary
@@ -43,8 +47,11 @@
 // run is a batch of one key's items, in order.
 //
 // A failure is a message's own if the item that failed is derived from that message alone. It is shared if the item is derived
-// from several messages. A local retry passes a message through the graph again without returning it to its broker. Isolation
-// is the local retry of a shared failure's messages in smaller batches.
+// from several messages. A local retry resumes an item at the stage that failed, without returning its message to its broker.
+// Isolation is the local retry of a shared failure's messages in smaller batches.
+//
+// A suspended message has failed while its stage was failing for others too. It waits in the process, and its attempt does not
+// count. A deferred message waits at its broker, also without spending an attempt.
 //
 // A keyed stage lets each key have one unfinished item, or a few, and queues the rest. That is how order is kept.
 //

@@ -15,7 +15,7 @@ import (
 // parallel. It takes [stream.Parking], [stream.Overflow] and [AnyOrder].
 //
 // The order holds between the items that it emits, not among the parts that a later stage makes of one. When an item fails and will be
-// retried from its source, its key continues with the next item. To keep the order through failures, retry in place with stages.Retry,
+// retried later, its key continues with the next item. To keep the order through failures, retry in place with stages.Retry,
 // or use a FIFO queue. A drain releases the queued messages.
 func GroupBy[T any, K comparable](in stream.Stream[T], key func(T) K, opts ...stream.Option) stream.Stream[T] {
 	stage, input := operator.NewStage(in, operator.Spec{Kind: "GroupBy", Options: opts})

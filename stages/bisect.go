@@ -12,8 +12,8 @@ import (
 // cause the failure, and fails only those. That takes about 2·log₂(n) calls for each, and 2n when the store is down. The store must
 // leave nothing behind when it fails.
 //
-// A broker's messages are isolated without Bisect too, but by passing through all earlier stages again. Bisect repeats only the sink,
-// and also works for local sources and for the rows of a single message.
+// A broker's messages are isolated without Bisect too, and more cheaply in an outage. Bisect also works for local sources and
+// for the rows of a single message.
 //
 // In a run of one key's items, it stops at the first member that fails. It stops halving when the context ends, or when the error
 // requests a delay or a stop, since those say nothing about a member. If fn is nil, it returns nil, which a sink rejects.

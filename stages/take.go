@@ -14,8 +14,7 @@ import (
 // source are dropped without an error. On one branch of a [Tee], the other branch goes on and alone decides the later items'
 // outcomes. On one branch of a [Route], a broker stops at the first further message for that branch, which no stage could process.
 //
-// Take counts items, not messages, and does not wait for their outcomes. A message that fails and passes it again, after a redelivery
-// or a local retry, counts again.
+// Take counts items, not messages, and does not wait for their outcomes. A message that passes it again after a redelivery counts again.
 func Take[T any](in stream.Stream[T], n int, opts ...stream.Option) stream.Stream[T] {
 	var remaining atomic.Int64
 	remaining.Store(int64(n))

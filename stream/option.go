@@ -32,8 +32,8 @@ func DrainTimeout(timeout time.Duration) Option { return engine.DrainTimeoutSett
 // NoOutageProtection turns a pipeline's outage protection off, except in stages that have a stages.Breaker. Every failure
 // then uses up one of its message's attempts, so a long outage dead-letters the backlog.
 //
-// With protection, ten consecutive failures of different messages in one stage start an outage. Intake then slows to single
-// probes, and messages that are near their last attempt are held under their leases until that stage succeeds again.
+// With protection, a failure counts only while other messages succeed in that stage. Otherwise its message is suspended under
+// its lease and retried in the process, while other messages continue.
 func NoOutageProtection() Option { return engine.NoOutageProtectionSetting.NewOption(true) }
 
 // BestEffort marks a local source whose items may be lost, such as a ticker. Their failures are only logged, and the
@@ -44,9 +44,9 @@ func BestEffort() Option { return engine.BestEffortSetting.NewOption(true) }
 // each worker of the later stage that has the most, and at least 100.
 func Parking(n int) Option { return engine.ParkingSetting.NewOption(n) }
 
-// Overflow changes what a keyed stage does when its queues are full. It releases further messages of the keys with the
-// longest queues, to be redelivered after delay, and keeps reading for the other keys. Each release increments the message's
-// receive count and gives up its position in its key's order. A message on its final receive is queued instead.
+// Overflow changes what a keyed stage does when its queues are full. It defers further messages of the keys with the
+// longest queues for delay, as [Snooze] does, and keeps reading for the other keys. That spends no attempt, but a deferred
+// message gives up its position in its key's order.
 func Overflow(delay time.Duration) Option { return engine.OverflowSetting.NewOption(delay) }
 
 // Info tells an interceptor where it runs. Its fields are Pipeline, the pipeline's name or "", and Stage, the stage's name.

@@ -46,8 +46,7 @@ type Source[T any] interface {
 // FromSource emits the messages of src in the order in which it returns them, and holds at most about 10,000 unsettled
 // ones. All are settled before Run returns, except those of a callback that Run abandons.
 //
-// After a batch fails, its messages pass through the graph again in smaller batches, so callbacks must not modify what
-// a message's Value points to.
+// A failed batch is retried in smaller batches with the same values, so callbacks must not modify what a Value points to.
 func FromSource[T any](p *Pipeline, src Source[T], opts ...Option) Stream[T] {
 	stage := engine.NewStage(p.getKernel(), "FromSource", opts, true)
 	stage.AddBuildErrors(argument.RequireNonNil("source", src != nil))

@@ -40,14 +40,14 @@ type Message[T any] struct {
 	KeyHasBacklog bool
 	// Attempt counts the deliveries, from 1. AttemptLimit, if positive, is the attempt after which the broker gives the message up.
 	Attempt, AttemptLimit int
-	// Size is the message's size in bytes, for the bound on what an outage holds.
+	// Size is the message's size in bytes, for the bound on suspended messages.
 	Size int
 	// SentAt, if not zero, is when the message was first sent, by the local clock. Deferring does not change it.
 	SentAt time.Time
 	// FirstReceivedAt is when a redelivered message was first received, by the local clock. Without it, the failure of a
 	// redelivery does not count toward an outage.
 	FirstReceivedAt time.Time
-	// HoldUntil, if not zero, is the time after which an outage must not hold the message.
+	// HoldUntil, if not zero, is the time after which the message must not stay suspended.
 	HoldUntil time.Time
 
 	kernel delivery.Message

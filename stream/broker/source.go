@@ -6,7 +6,7 @@
 // to [Source.Deliver], revokes those that it cannot keep from other consumers, and carries out the outcome of each.
 //
 // The runtime does the rest: it keeps the order of each key, releases messages in a drain, isolates the cause of a failed
-// batch, holds messages through an outage, and moves them to a dead-letter target.
+// batch, suspends failing messages in an outage, and moves them to a dead-letter target.
 package broker
 
 import (
