@@ -39,7 +39,7 @@ func foldInStore[K comparable, T, A, V any](c *config, input *keyedInput[K, T], 
 		maxMembers = maxMembersSetting.Get(c.stage, defaultMaxMembers)
 		c.stage.Describe("max_members", maxMembers)
 	}
-	folder := &durable.Folder{
+	aggregator := &durable.Aggregator{
 		New: func() durable.Accumulator { return new(countedAccumulator[A]) },
 		Add: func(accumulator durable.Accumulator, eventTime int64, data []byte) error {
 			counted := accumulator.(*countedAccumulator[A])
@@ -54,8 +54,8 @@ func foldInStore[K comparable, T, A, V any](c *config, input *keyedInput[K, T], 
 			return err
 		},
 	}
-	writer.state.CachesAccumulators = f.readCodec != nil && enableCache(c.stage, f, folder)
-	return addResultStages(writer, folder, keyCodec, func(_ *durable.Claim, accumulator durable.Accumulator) (value V, _ error) {
+	writer.state.CachesAccumulators = f.readCodec != nil && enableCache(c.stage, f, aggregator)
+	return addResultStages(writer, aggregator, keyCodec, func(_ *durable.Claim, accumulator durable.Accumulator) (value V, _ error) {
 		if accumulator != nil {
 			value = f.finish(accumulator.(*countedAccumulator[A]).value)
 		}
@@ -69,24 +69,24 @@ type countedAccumulator[A any] struct {
 	addCount int
 }
 
-func enableCache[T, A, V any](stage *operator.Stage, f fold[T, A, V], folder *durable.Folder) (isEnabled bool) {
+func enableCache[T, A, V any](stage *operator.Stage, f fold[T, A, V], aggregator *durable.Aggregator) (isEnabled bool) {
 	accumulatorCodec, err := f.readCodec(stage)
 	isEnabled = f.merge != nil && err == nil
 	if stage.Describe("caches_accumulators", isEnabled); f.merge != nil && err != nil {
 		stage.GetLogger().Warn("accumulators are not cached, so each result folds all its members: change their type, or pass window.Codec", "reason", err.Error())
 	}
 	if isEnabled {
-		folder.Merge = func(accumulator, other durable.Accumulator) {
+		aggregator.Merge = func(accumulator, other durable.Accumulator) {
 			f.merge(&accumulator.(*countedAccumulator[A]).value, other.(*countedAccumulator[A]).value)
 		}
-		folder.Encode = func(accumulator durable.Accumulator) ([]byte, error) {
+		aggregator.Encode = func(accumulator durable.Accumulator) ([]byte, error) {
 			return accumulatorCodec.EncodeChecked(accumulator.(*countedAccumulator[A]).value, maxValueBytes)
 		}
-		folder.Decode = func(data []byte) (durable.Accumulator, error) {
+		aggregator.Decode = func(data []byte) (durable.Accumulator, error) {
 			value, err := accumulatorCodec.Decode(data)
 			return &countedAccumulator[A]{value: value}, err
 		}
-		folder.GetVersion = sync.OnceValue(func() uint64 { return codec.ComputeCodeVersion(f.userFunctions...) })
+		aggregator.GetVersion = sync.OnceValue(func() uint64 { return codec.ComputeCodeVersion(f.userFunctions...) })
 	}
 	return isEnabled
 }
@@ -98,7 +98,7 @@ func joinInStore[K comparable, L, R any](c *config, left *keyedInput[K, L], righ
 	leftCodec, rightCodec := readCodec[L](c.stage, false, &types.Values[0]), readCodec[R](c.stage, false, &types.Values[1])
 	writer.addEncodedInput(left, keyCodec, leftCodec)
 	writer.addEncodedInput(right, keyCodec, rightCodec)
-	return addResultStages(writer, &durable.Folder{}, keyCodec, func(claim *durable.Claim, _ durable.Accumulator) (Pair[L, R], error) {
+	return addResultStages(writer, &durable.Aggregator{}, keyCodec, func(claim *durable.Claim, _ durable.Accumulator) (Pair[L, R], error) {
 		leftValue, leftErr := decodeSide(leftCodec, claim, 0)
 		rightValue, rightErr := decodeSide(rightCodec, claim, 1)
 		return Pair[L, R]{leftValue, rightValue}, cmp.Or(leftErr, rightErr)

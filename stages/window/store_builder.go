@@ -51,11 +51,11 @@ func (d typedDriver[R]) Receive(ctx context.Context, request *broker.Request) ([
 
 // addResultStages adds the source of claims, and the builder, which gives them their values. Because the builder follows the
 // source, leases are extended while it reads, and a result that cannot be built fails like any other message.
-func addResultStages[K comparable, V any](writer *storeWriter, folder *durable.Folder, keyCodec codec.Codec[K],
+func addResultStages[K comparable, V any](writer *storeWriter, aggregator *durable.Aggregator, keyCodec codec.Codec[K],
 	computeValue func(*durable.Claim, durable.Accumulator) (V, error),
 ) stream.Stream[Result[K, V]] {
 	source, claims := broker.NewSource[Result[K, V]](writer.stage.GetPipeline(), buildSourceConfig(writer))
-	d := &resultDriver{stage: source.GetStage(), getCapacity: source.GetCapacity, writer: writer, folder: folder}
+	d := &resultDriver{stage: source.GetStage(), getCapacity: source.GetCapacity, writer: writer, aggregator: aggregator}
 	d.start(func(config broker.DriverConfig) func() { return source.Serve(typedDriver[Result[K, V]]{d}, config) })
 
 	// After an error, the result has all fields that could be set.
@@ -79,7 +79,8 @@ func addResultStages[K comparable, V any](writer *storeWriter, folder *durable.F
 	output := operator.AddOutput[Result[K, V]](stage)
 	stage.Run(func() {
 		for item := input.Next(); item != nil; item = input.Next() {
-			if r := d.buildResult(stage, item.Handle, setResult); r != nil {
+			build := func(Result[K, V]) *claimedResult { return d.buildResult(stage, item.Handle, setResult) }
+			if r, _ := operator.Apply(stage, item, build); r != nil {
 				output.Emit(operator.Item[Result[K, V]]{Value: *r.result.(*Result[K, V]), Handle: item.Handle})
 			}
 		}
@@ -116,7 +117,7 @@ func (d *resultDriver) readBatch(stage *operator.Stage, batch *claimBatch) {
 	drainCtx, haltCtx := stage.GetContexts()
 	var failureCount int
 	batch.isRead, batch.err = true, context.Canceled // stands if a user function calls runtime.Goexit
-	batch.built, batch.err = d.state.Build(haltCtx, d.folder, batch.claims, func(err error) bool {
+	batch.built, batch.err = d.state.Build(haltCtx, d.aggregator, batch.claims, func(err error) bool {
 		if err = d.errors.classifyError(err); haltCtx.Err() == nil {
 			d.health.Record("reading members", err)
 		}

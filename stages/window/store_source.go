@@ -30,7 +30,7 @@ type resultDriver struct {
 	stage       *operator.Stage
 	getCapacity func(lookahead time.Duration) broker.Capacity
 	health      *broker.Health
-	folder      *durable.Folder
+	aggregator  *durable.Aggregator
 	writer      *storeWriter
 	state       *durable.Stage
 	errors      storeErrors
@@ -133,7 +133,7 @@ func (d *resultDriver) Acknowledge(ctx context.Context, entries []resultEntry) e
 
 // Release implements broker.Driver.
 func (d *resultDriver) Release(ctx context.Context, entries []resultEntry) error {
-	if d.flush.hasClosedEarly.Load() {
+	if d.flush.hasClosedEarly.Load() && !d.writer.stage.IsDraining() {
 		d.stage.DrainWithError(newUnfinishedError(int64(len(entries))))
 	}
 	return d.updateClaims(ctx, entries, durable.Release)

@@ -17,12 +17,12 @@ const maxPanes = 20_000
 // errNotEncodable says that windows cannot share the accumulator of a pane.
 var errNotEncodable = errors.New("the accumulator cannot be encoded")
 
-// Accumulator is a pointer to a value that only a [Folder] interprets. It is no type parameter, so that this package is compiled
+// Accumulator is a pointer to a value that only an [Aggregator] interprets. It is no type parameter, so that this package is compiled
 // once, and not for each stage of a program.
 type Accumulator any
 
-// Folder computes accumulators. Its functions may panic.
-type Folder struct {
+// Aggregator computes accumulators. Its functions may panic.
+type Aggregator struct {
 	// New returns an empty accumulator.
 	New func() Accumulator
 	Add func(accumulator Accumulator, eventTime int64, value []byte) error
@@ -78,7 +78,7 @@ func (g *group) getUnit(eventTime int64) *unit {
 // builder is one call of [Stage.Build].
 type builder struct {
 	*Stage
-	*Folder
+	*Aggregator
 	retry   RetryFunc
 	stamp   int64
 	results map[*Claim]Built
@@ -88,8 +88,8 @@ type builder struct {
 //
 // Members are read outside that exchange, so an accumulator can include one that was written later. That write has made a
 // higher revision due.
-func (s *Stage) Build(ctx context.Context, folder *Folder, claims []*Claim, retry RetryFunc) (map[*Claim]Built, error) {
-	b := &builder{Stage: s, Folder: folder, retry: retry, results: make(map[*Claim]Built, len(claims))}
+func (s *Stage) Build(ctx context.Context, aggregator *Aggregator, claims []*Claim, retry RetryFunc) (map[*Claim]Built, error) {
+	b := &builder{Stage: s, Aggregator: aggregator, retry: retry, results: make(map[*Claim]Built, len(claims))}
 	var sharing, separate []*Claim
 	for _, claim := range claims {
 		if b.stamp = claim.stamp; b.Merge != nil && b.Spec.GetMaxOverlap() > 1 && claim.flags&flagLate == 0 {

@@ -21,7 +21,7 @@ const (
 	entryOverhead = 100
 )
 
-// cover describes a cached accumulator. An entry of the cache log has these, as big-endian integers: the folder's version,
+// cover describes a cached accumulator. An entry of the cache log has these, as big-endian integers: the aggregator's version,
 // the end of the span and the number of laterIDs. Then come laterIDs and the accumulator.
 type cover struct {
 	span  eventtime.Span

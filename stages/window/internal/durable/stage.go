@@ -54,7 +54,7 @@ type Stage struct {
 	IdleTimeout time.Duration
 	// EarlyInterval, if positive, is how soon an open window that has changed gives an early result.
 	EarlyInterval time.Duration
-	// CachesAccumulators says that [Stage.Build] is given a [Folder] with a Merge function.
+	// CachesAccumulators says that [Stage.Build] is given an [Aggregator] with a Merge function.
 	CachesAccumulators bool
 	// Replica is unique to this value. GetWatermark returns its watermark, which must not have passed an input that is being
 	// written. It is called under the stage's lock.

@@ -73,15 +73,15 @@ type replica struct {
 	*durable.Stage
 	t *testing.T
 	// watermark is idle until a test sets it.
-	watermark *atomic.Int64
-	folder    *durable.Folder
+	watermark  *atomic.Int64
+	aggregator *durable.Aggregator
 }
 
 func newReplica(t *testing.T, store storage.Store, spec eventtime.Spec) replica {
 	watermark := new(atomic.Int64)
 	watermark.Store(eventtime.Idle)
 	stage := &durable.Stage{Store: store, Name: "test", Spec: spec, Retention: retention, Replica: rand.Text(), GetWatermark: watermark.Load}
-	return replica{stage, t, watermark, &durable.Folder{
+	return replica{stage, t, watermark, &durable.Aggregator{
 		New: func() durable.Accumulator { return new(strings.Builder) },
 		Add: func(ids durable.Accumulator, _ int64, value []byte) error {
 			_, err := fmt.Fprintf(ids.(*strings.Builder), "%s,", value)
@@ -92,10 +92,10 @@ func newReplica(t *testing.T, store storage.Store, spec eventtime.Spec) replica 
 
 // enableCache has the replica cache its accumulators, which are lists of IDs.
 func (r replica) enableCache(version uint64) {
-	r.CachesAccumulators, r.folder.GetVersion = true, func() uint64 { return version }
-	r.folder.Merge = func(ids, other durable.Accumulator) { fmt.Fprint(ids.(*strings.Builder), other) }
-	r.folder.Encode = func(ids durable.Accumulator) ([]byte, error) { return fmt.Append(nil, ids), nil }
-	r.folder.Decode = func(data []byte) (durable.Accumulator, error) {
+	r.CachesAccumulators, r.aggregator.GetVersion = true, func() uint64 { return version }
+	r.aggregator.Merge = func(ids, other durable.Accumulator) { fmt.Fprint(ids.(*strings.Builder), other) }
+	r.aggregator.Encode = func(ids durable.Accumulator) ([]byte, error) { return fmt.Append(nil, ids), nil }
+	r.aggregator.Decode = func(data []byte) (durable.Accumulator, error) {
 		ids := new(strings.Builder)
 		ids.Write(data)
 		return ids, nil
@@ -168,7 +168,7 @@ func (r replica) updateClaims(action durable.Action, delay time.Duration, claims
 // readVersions builds the claims of one exchange, and returns their rows.
 func (r replica) readVersions(claims ...*durable.Claim) (versions []windowtest.Version) {
 	r.t.Helper()
-	results, err := r.Build(r.t.Context(), r.folder, claims, func(error) bool { return false })
+	results, err := r.Build(r.t.Context(), r.aggregator, claims, func(error) bool { return false })
 	r.requireNoError(err)
 	for _, claim := range claims {
 		r.requireNoError(results[claim].Err)
