@@ -31,7 +31,7 @@ func GroupBy[T any, K comparable](in stream.Stream[T], key func(T) K, opts ...st
 // what has been queued while the key was busy. Batch the runs to get many keys in one call.
 //
 // With [stream.Partial], the members before the first one that is named are done, and the later ones count as not attempted. They are
-// retried from their source if that member failed, and passed to the sink again if it was discarded.
+// passed to the sink again, unless that member failed and their broker orders them, in which case they are retried after it.
 func GroupRuns[T any, K comparable](in stream.Stream[T], key func(T) K, size int, opts ...stream.Option) stream.Stream[[]T] {
 	stage, input := operator.NewStage(in, operator.Spec{Kind: "GroupRuns", Options: opts, BatchSize: size})
 	stage.AddBuildErrors(argument.RequirePositive("size", size))
