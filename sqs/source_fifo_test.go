@@ -143,6 +143,9 @@ func TestABatchFillsAcrossGroupsButDoesNotWaitForOne(t *testing.T) {
 			var sizes recorder
 			stages.AckSink(stages.Batch(env.addSource(), 40, time.Second), func(ctx context.Context, batch []sqs.Message) error {
 				sizes.add(strconv.Itoa(len(batch)))
+				// Groups run out of messages in different rounds, by the size of their first response. Before a sink that takes no time,
+				// the others would run ten rounds during one refill, and the number of batches would depend on the scheduler.
+				time.Sleep(25 * time.Millisecond)
 				return toBatchHandler(env.newHandler(0), false)(ctx, batch)
 			})
 			env.assertAtMost("seconds", env.runUntilEmpty().Seconds(), 1.5)

@@ -112,7 +112,9 @@ func (t *retry) deactivate() {
 		t.retrier.activeCount--
 		t.retrier.suspendedCount[t.reason] -= t.countItems()
 		t.reason = ""
-		AddSuspended(t.item.Handle, -1)
+		if AddSuspended(t.item.Handle, -1); t.tenant != nil {
+			t.tenant.Pause() // another part of its message may still be suspended
+		}
 	}
 }
 

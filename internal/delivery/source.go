@@ -47,6 +47,7 @@ type Source struct {
 	unsettledCount, taskCount        atomic.Int64
 	skippedCount                     atomic.Int64
 	suspendedCount, suspendedBytes   atomic.Int64
+	extraPartCount                   atomic.Int64 // the suspended parts beyond the first of each message
 	schedulerSignal, deadLetterSlots chan struct{}
 
 	mu             sync.Mutex

@@ -45,6 +45,7 @@ func (s *Source) addSuspended(m *Message, delta int) {
 // countSuspended reports whether the part was the message's first to be suspended, or its last to be resumed.
 func (s *Source) countSuspended(m *Message, delta int) (hasChanged bool) {
 	if count := m.suspendedPartCount.Add(int32(delta)); count > 1 || count == 1 && delta < 0 {
+		s.extraPartCount.Add(int64(delta))
 		return false
 	}
 	s.suspendedCount.Add(int64(delta))
@@ -59,7 +60,7 @@ func (s *Source) CountSuspended() (messageCount, byteCount int) {
 }
 
 func (s *Source) isAtBound() bool {
-	return int(s.suspendedCount.Load()) >= s.Stage.Pipeline.SuspensionBound || s.suspendedBytes.Load() >= suspension.MaxBytes
+	return int(max(s.suspendedCount.Load(), s.extraPartCount.Load())) >= s.Stage.Pipeline.SuspensionBound || s.suspendedBytes.Load() >= suspension.MaxBytes
 }
 
 // countExcess estimates how many suspended messages are beyond the bound.

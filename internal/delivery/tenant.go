@@ -33,7 +33,7 @@ func GetTenantWaitEnd(handle ack.Handle) time.Time {
 // must not block or settle anything.
 type TenantPermit interface {
 	GetTenant() *Tenant
-	// Pause frees the worker while the item is suspended.
+	// Pause ends a retry, and frees the worker while any part of the item is suspended.
 	Pause()
 	// Resume takes a worker again. If it reports false, it calls start once it has one.
 	Resume(start func()) bool
@@ -114,6 +114,14 @@ func (t *retry) selectHealth() {
 		tenant.healths[r] = &tenantHealth{probedHealth: probedHealth{Health: suspension.NewHealth(r.maxStreak, r.stage.Properties.KeyExclusive, maxTenantRecords)}}
 	}
 	t.health, r.hasTenants = &tenant.healths[r].probedHealth, true
+}
+
+// isFirstSuccess is true once for the batch that starts with m, so that each of its children does not visit all members.
+func (r *Retrier) isFirstSuccess(m *Message) bool {
+	state := m.getRecovery()
+	previous := state.tenantSuccessIn
+	state.tenantSuccessIn = r
+	return previous != r
 }
 
 func (r *Retrier) recordTenantSuccesses(handle ack.Handle, now time.Time) {

@@ -120,3 +120,24 @@ func TestGoroutinesExitWhenIdleAfterBurst(t *testing.T) {
 		}
 	})
 }
+
+func TestSuspendedPartsAreBounded(t *testing.T) {
+	runInEnv(t, queueSetup{maxReceives: 5}, func(is *is.I, env *testEnv) {
+		const messageCount, partCount, bound = 30, 1000, 10_000
+		env.sendUngrouped(listRange(0, messageCount))
+		p := newPipeline()
+		parts := stages.FlatMap(env.addSource(p), func(_ context.Context, value int, emit func(int) error) (err error) {
+			for i := 0; i < partCount && err == nil; i++ {
+				err = emit(value*partCount + i)
+			}
+			return err
+		})
+		stages.AckSink(parts, env.newFailingSink(failUntil(time.Now().Add(time.Minute))))
+		env.start(p)
+		time.Sleep(30 * time.Second)
+		stageSnapshots := p.HealthSnapshot().Stages
+		is.True(stageSnapshots[len(stageSnapshots)-1].Suspended < 2*bound)
+		is.True(env.waitUntilEmpty(time.Hour))
+		is.Equal(env.countDead(), 0)
+	})
+}

@@ -2,6 +2,7 @@ package failuretest_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"testing"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/matryer/is"
 
+	"github.com/sluice/sluice/ordering"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stream"
@@ -130,4 +132,32 @@ func TestOverflowSpendsNoAttempt(t *testing.T) {
 			is.Equal(env.countSaved(), messageCount)
 		})
 	}
+}
+
+// With a limit of one, each message has a part that waits for the other's: for its key, or for its share of the limit.
+func TestRetriesOfTenantDoNotDeadlockBehindKeys(t *testing.T) {
+	runInEnv(t, queueSetup{maxReceives: 3}, func(is *is.I, env *testEnv) {
+		const firstOfKey, otherKey, secondOfKey = 100, 101, 102
+		p := newPipeline()
+		parts := stages.FlatMap(stages.FairBy(env.addSource(p), getTenant), func(_ context.Context, value int, emit func(int) error) error {
+			if value == 0 {
+				return emit(firstOfKey)
+			}
+			return errors.Join(emit(otherKey), emit(secondOfKey))
+		})
+		delays := map[int]time.Duration{firstOfKey: 10 * time.Second, otherKey: time.Second}
+		stages.AckSink(ordering.GroupBy(parts, func(part int) int { return part % 2 }), env.newFailingSink(func(part int) error {
+			if delay, ok := delays[part]; ok {
+				delete(delays, part)
+				return stream.Snooze(delay)
+			}
+			return nil
+		}))
+		env.start(p)
+		env.sendUngrouped([]int{0})
+		time.Sleep(time.Second)
+		env.sendUngrouped([]int{1})
+		is.True(env.waitUntilEmpty(time.Minute))
+		is.Equal(env.countSaved(), 3)
+	})
 }
