@@ -97,12 +97,9 @@ func BenchmarkSource(b *testing.B) {
 func BenchmarkTrivialJobs(b *testing.B) {
 	w := workload{partitionCount: 2, recordCount: 200_000, getKey: func(index int) int { return index % 200 }}
 	options, _ := startLoopbackCluster(b, w)
-	consumeInPollLoop := func(ctx context.Context, group string, options []kgo.Opt, handle func(*kgo.Record)) error {
-		return pollUntilDone(ctx, group, options, handle)
-	}
 	var rate, baselineRate float64
 	for b.Loop() {
-		baselineRate += measureRate(b, consumeInPollLoop, options, w.recordCount, 0)
+		baselineRate += measureRate(b, pollUntilDone, options, w.recordCount, 0)
 		rate += measureRate(b, newSourceConsumer(1), options, w.recordCount, 0)
 	}
 	b.ReportMetric(0, "ns/op")

@@ -131,11 +131,12 @@ func (s *simulation) startMember(config consumerConfig) *consumer {
 		config.pipelineOptions = []stream.Option{stream.Intercept(kafka.DeadLetter(s.newClient(), deadTopic, 100))}
 	}
 	return s.start(config, func(records stream.Stream[*kgo.Record]) {
-		if s.hasSink {
+		switch {
+		case s.hasSink:
 			kafka.Sink(stages.Map(records, s.buildOutput, workers), s.newClient(kgo.ProducerBatchCompression(kgo.NoCompression())), smallTopic)
-		} else if batchSize == 1 {
+		case batchSize == 1:
 			stages.AckSink(records, func(ctx context.Context, r *kgo.Record) error { return s.process(ctx, []*kgo.Record{r}) }, workers)
-		} else {
+		default:
 			stages.AckSink(stages.Batch(records, batchSize, time.Second), s.process, workers)
 		}
 	})

@@ -52,7 +52,7 @@ func listEndpoints(config Config, pipelines []*stream.Pipeline) []endpoint {
 func (e endpoint) startServer(ctx context.Context, logger *slog.Logger, onFailure func()) (stop func() error, err error) {
 	listener, err := new(net.ListenConfig).Listen(context.WithoutCancel(ctx), "tcp", e.address)
 	if err != nil {
-		return nil, fmt.Errorf("Config.%s is %q: %w", e.field, e.address, err)
+		return nil, fmt.Errorf("service.Config.%s is %q: %w", e.field, e.address, err)
 	}
 	server := &http.Server{
 		Handler: e.handler, ReadTimeout: requestTimeout, WriteTimeout: requestTimeout, IdleTimeout: idleTimeout,

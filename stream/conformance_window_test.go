@@ -32,7 +32,9 @@ func init() {
 			getKey := func(v int) int { return v }
 			pairs := window.Join(window.On(left, toKeyFunc(f, getKey), getFixedTime),
 				window.On(stages.Filter(right, func(int) bool { return false }), getKey, getFixedTime), 0, window.InMemory())
-			return stages.Map(pairs, func(_ context.Context, r window.Result[int, window.Pair[int, int]]) (int, error) { return *r.Value.Left, nil })
+			return stages.Map(pairs, func(_ context.Context, r window.Result[int, window.Pair[int, int]]) (int, error) {
+				return *r.Value.Left, nil
+			})
 		}},
 	)
 }
@@ -73,7 +75,7 @@ func TestAWindowInAStoreLosesNoInputThatWasDone(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			runOnGraphs(t, func(graph *testGraph) bool {
-				return graph.operator.name == "none" && !(scenario.abortsCallback && graph.sink.manualAck)
+				return graph.operator.name == "none" && (!scenario.abortsCallback || !graph.sink.manualAck)
 			}, func(is *is.I, graph *testGraph) {
 				hasFailed.Store(false)
 				store := memstore.New()

@@ -68,7 +68,7 @@ func (s *Source) waitUnderLease(m *Message, f *Failure, cause error) {
 			delay.failure = f.newExpiredWait(cause)
 		}
 	}
-	if !(s.CanHold || m.retriesLocally()) || m.isUnavailable() || !s.schedule(m, delay) {
+	if !s.CanHold && !m.retriesLocally() || m.isUnavailable() || !s.schedule(m, delay) {
 		s.report(m, ack.Outcome{Status: ack.Released, Delay: max(time.Until(f.DueAt), 0), Delayed: true})
 	}
 }

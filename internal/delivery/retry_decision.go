@@ -259,11 +259,12 @@ func (t *retry) hasTimedOut() bool {
 
 // hide returns the item to its broker for long enough to outlast a deploy. Its attempt does not count.
 func (t *retry) hide() {
-	if ack.GetOrigin(t.item.Handle).IsFailureFatal {
+	switch {
+	case ack.GetOrigin(t.item.Handle).IsFailureFatal:
 		t.returnToSource(t.failure)
-	} else if t.history.CanReturn {
+	case t.history.CanReturn:
 		t.release(max(suspension.ComputeHideDelay(t.history.Attempt), time.Until(t.history.NotBefore)))
-	} else {
+	default:
 		t.release(0)
 	}
 }

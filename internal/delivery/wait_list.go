@@ -188,7 +188,7 @@ func (s *scanner) scheduleDelay(t *retry) (act func(*retry), at time.Time) {
 		dueAt = t.failure.DueAt
 	}
 	switch holdUntil := t.history.HoldUntil; {
-	case s.stage.Lifecycle.IsDraining() && !(origin.FromLocal && origin.MustFinishOnDrain),
+	case s.stage.Lifecycle.IsDraining() && (!origin.FromLocal || !origin.MustFinishOnDrain),
 		t.reason == reasonSnooze && t.canDefer() && s.isEnding(t):
 		return (*retry).cancelWaiting, s.now
 	case t.reason == reasonSnooze && !holdUntil.IsZero() && holdUntil.Before(dueAt):

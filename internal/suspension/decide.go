@@ -77,7 +77,7 @@ func (c Conditions) isHealthy() bool { return c.Stage.IsHealthy() && c.Tenant.Is
 
 // DecideMessage returns what happens to an item that has failed and cannot be split.
 func DecideMessage(item *Item, c Conditions) Action {
-	isOwnFailure := c.isHealthy() && !(item.IsFinal && c.Stage.streak+c.Tenant.streak > 0)
+	isOwnFailure := c.isHealthy() && (!item.IsFinal || c.Stage.streak+c.Tenant.streak == 0)
 	hasWaitedEnough := item.RetryCount >= maxRetries && c.Now.Sub(item.FirstReceivedAt) > maxSuspension
 	switch {
 	case !item.IsProtected || isOwnFailure || hasWaitedEnough:

@@ -141,7 +141,7 @@ func TestDecodeEventBridgeAcceptsADetailInAString(t *testing.T) {
 	is.NoErr(err)
 	event, err := sqsevents.DecodeEventBridge[order](t.Context(), sqs.Message{Body: buildEventBridgeBody(`"{\"cents\":250}"`)})
 	is.NoErr(err)
-	is.Equal(int(event.Detail.Cents), 250)
+	is.Equal(event.Detail.Cents, 250)
 }
 
 func TestCloudEventIsDecodedAndClassifiedInBothModes(t *testing.T) {
@@ -156,7 +156,7 @@ func TestCloudEventIsDecodedAndClassifiedInBothModes(t *testing.T) {
 		event, err := sqsevents.DecodeCloudEvent[order](t.Context(), m)
 		is.NoErr(err)
 		is.Equal(event.ID, "e-1")
-		is.Equal(int(event.Data.Cents), 250)
+		is.Equal(event.Data.Cents, 250)
 		is.Equal(sqsevents.NewClassifier("")(m), "placed")
 	}
 }

@@ -10,8 +10,10 @@ import (
 const (
 	// MaxBatchEntries is the limit on the entries of a batch request, and on the messages of a receive.
 	MaxBatchEntries = 10
-	// MaxBatchBytes is the limit on a message and on a batch request. LegacyMaxBatchBytes is that of older servers.
-	MaxBatchBytes, LegacyMaxBatchBytes = 1 << 20, 256 << 10
+	// MaxBatchBytes is the limit on a message and on a batch request.
+	MaxBatchBytes = 1 << 20
+	// LegacyMaxBatchBytes is that of older servers.
+	LegacyMaxBatchBytes = 256 << 10
 	// MaxWaitTime is the limit on the wait time of a long poll.
 	MaxWaitTime = 20 * time.Second
 	// MaxVisibility is the limit on a visibility timeout, and on a message's total time in flight.
