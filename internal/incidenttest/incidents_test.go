@@ -19,8 +19,8 @@ const (
 	second, minute, hour, day = time.Second, time.Minute, time.Hour, 24 * time.Hour
 	// outageStart lets a pipeline succeed first.
 	outageStart = 30 * second
-	// maxSmallIncident is the most messages of an incident that runs by default.
-	maxSmallIncident = 5000
+	// maxSmallIncident is the most messages of an incident that runs by default, and maxShortIncident with -short.
+	maxSmallIncident, maxShortIncident = 5000, 400
 	// suspensionBound is the documented bound of one source.
 	suspensionBound = 10_000
 )
@@ -232,7 +232,7 @@ func (r result) String() string {
 
 func TestIncidents(t *testing.T) {
 	for i, in := range listIncidents() {
-		if len(in.messages) > maxSmallIncident && !*full {
+		if len(in.messages) > maxSmallIncident && !*full || len(in.messages) > maxShortIncident && testing.Short() {
 			continue
 		}
 		t.Run(in.name, func(t *testing.T) {
