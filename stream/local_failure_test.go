@@ -35,6 +35,9 @@ func (graph *testGraph) assertStopAtFailure(is *is.I, err error) {
 	is.Helper()
 	is.True(flowtest.ErrorContainsAll(err, "stage", "injected failure"))
 	is.Equal(slices.DeleteFunc(flowtest.Range(inputCount), func(v int) bool { return !graph.isComplete(v) }), flowtest.Range(failingValue))
+	if graph.operator.name == "JoinInMemory" {
+		return // its case has a Tee, and the error counts each copy of a value
+	}
 	_, suffix, _ := strings.Cut(err.Error(), "injected failure")
 	is.Equal(suffix, fmt.Sprintf(" (%d items were read but not processed)", graph.getConsumedCount()-failingValue-1))
 }
@@ -50,7 +53,9 @@ func newDelayedFailure(fail func() error) callback {
 func TestLocalFailureInOperatorFinishesEarlierItemsAndStartsNoLaterOne(t *testing.T) {
 	runOnLocalGraphs(t, func(graph *testGraph) bool {
 		// FlatMap's case emits before it fails, and MapBatch's processes the later members of the same batch. Both are tested below.
-		return (graph.operator.returnsErrors || graph.operator.recoversPanics) && graph.operator.name != "FlatMap" && graph.operator.name != "MapBatch"
+		// Expand starts an item before the children of earlier ones.
+		o := graph.operator
+		return (o.returnsErrors || o.recoversPanics) && !slices.Contains([]string{"FlatMap", "MapBatch", "Expand"}, o.name)
 	}, func(is *is.I, graph *testGraph) {
 		graph.operatorCallback = newDelayedFailure(func() error {
 			if !graph.operator.returnsErrors {

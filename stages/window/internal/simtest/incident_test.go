@@ -48,10 +48,12 @@ func TestThePartsOfWindowsPastTheirRetentionAddUpToTheReference(t *testing.T) {
 		tables := s.buildStoreStages(window.Retention(retention))
 		events := generateWorkload(s.random, 300)
 		s.startReplicas()
-		for wave := range slices.Chunk(events, 75) {
+		for i, wave := range slices.Collect(slices.Chunk(events, 75)) {
 			s.setFaults(true)
 			s.deliverWave(wave)
-			s.setFaults(false)
+			if s.setFaults(false); i == 1 { // a killed replica's leases can delay a wave until the next, so one gap is made certain
+				s.waitForResults()
+			}
 			time.Sleep(retention + time.Duration(s.random.IntN(20))*time.Second) // some windows have been purged
 		}
 		s.stopReplicas()
