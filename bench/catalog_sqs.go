@@ -27,6 +27,10 @@ func newReceiveSection() section {
 				{throughput, bareSDK, requireAtLeast(0.85)}, {cpuPerItem, bareSDK, noTarget}, {requestsPerMessage, "", requireAtMost(0.21)},
 			},
 		}, {
+			name: "500 tenants", workload: newBacklog(40_000), timeBudget: 20 * time.Second,
+			sides:       []side{sluiceConsumer, {name: "with FairBy", program: "sluice FairBy"}},
+			comparisons: []comparison{{throughput, "with FairBy", requireAtMost(1.11)}},
+		}, {
 			name: "uneven jobs of 2 to 500 ms", sides: []side{sluiceConsumer}, timeBudget: 8 * time.Second,
 			workload:    newBacklog(16_000, func(w *workload) { w.JobDuration, w.HasUnevenJobs = 2*ms, true }),
 			comparisons: []comparison{{workerUtilization, "", requireAtLeast(0.9)}, {requestsPerMessage, "", requireAtMost(0.22)}},
