@@ -17,6 +17,7 @@ import (
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"github.com/matryer/is"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
 )
@@ -88,6 +89,7 @@ func TestChecksumMismatchFailsOnlyItsMessageAndIsNotRetried(t *testing.T) {
 }
 
 func TestThrottledFIFOProducerUsesItsQuota(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for _, roundTrip := range []time.Duration{2 * time.Millisecond, sendRoundTrip} {
 		synctest.Test(t, func(t *testing.T) {
 			is := is.New(t)
@@ -111,6 +113,7 @@ func TestThrottledFIFOProducerUsesItsQuota(t *testing.T) {
 }
 
 func TestSlowLinkIsSaturatedWithoutFailures(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for _, c := range []struct{ messageCount, messageSize, bytesPerSecond int }{
 		{2000, 25_000, 1_250_000}, // 10 Mbit/s
 		{400, 25_000, 60_000},

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
 	"github.com/sluice/sluice/stages"
@@ -23,6 +24,7 @@ func (l *callLog) snoozeFor(wait time.Duration) func(context.Context, sqs.Messag
 }
 
 func TestSnoozeOfThreeDaysAcrossTenRestartsMakesTwoCalls(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	runInEnv(t, "q", sqstest.QueueConfig{MaxReceives: 1}, func(env *testEnv) {
 		id, dueAt := env.queue.Put(sqstest.Message{Body: "reminder"}), time.Now().Add(3*oneDay)
 		var log callLog

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
 	"github.com/sluice/sluice/stages"
@@ -22,6 +23,7 @@ func (env *testEnv) listBatchSizes(batches stream.Stream[[]sqs.Message]) (sizes 
 }
 
 func TestBatchLargerThanTheDefaultMaxInFlightFills(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for name, addBatch := range map[string]func(messageStream) stream.Stream[[]sqs.Message]{
 		"count": func(in messageStream) stream.Stream[[]sqs.Message] { return stages.Batch(in, 10_500, 5*time.Minute) },
 		"weight": func(in messageStream) stream.Stream[[]sqs.Message] {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
 	"github.com/sluice/sluice/stages"
@@ -23,6 +24,7 @@ func (env *testEnv) sendSized(messageCount, bodySize int) {
 }
 
 func TestShortResponsesKeepTheWorkersBusy(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for _, c := range []struct {
 		minSize, maxSize int
 		clockOffset      time.Duration

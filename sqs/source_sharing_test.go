@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/ordering"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
@@ -57,6 +58,7 @@ var jobGraphs = map[string]func(in messageStream, handle messageHandler, workers
 }
 
 func TestTenConsumersShareJobsOfAnyLength(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for name, build := range jobGraphs {
 		for _, c := range []struct {
 			duration                   time.Duration

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
 	"github.com/sluice/sluice/stages"
@@ -12,6 +13,7 @@ import (
 )
 
 func TestALongOutageCostsFewRequests(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	runInEnv(t, "q", sqstest.QueueConfig{MaxReceives: 3}, func(env *testEnv) {
 		env.server.SetHistory(false)
 		env.sendNumbered(2000)

@@ -191,6 +191,10 @@ func (b *batcher[K, T]) flushBlocking() (hasFlushed bool) {
 	if !b.properties.BlocksSuccessors || b.oldest == nil || !b.stage.IsUpstreamIdle() || !builtin.HasIdleReader(b.output) {
 		return false
 	}
+	// The reader may have become idle since the first check, by settling a batch whose successors are now on their way.
+	if !b.stage.IsUpstreamIdle() {
+		return false
+	}
 	flushesAll := b.wait == 0 && b.properties.FromBroker
 	hasFlushed = b.flushWhere(func(batch *openBatch[K, T]) bool { return flushesAll || batch.IsBlocking() })
 	if b.heldCount > minHeldBatches {

@@ -156,11 +156,11 @@ func (e *edgeState) wakeReader() {
 	e.reader.Activity.Wake()
 }
 
-// HasIdleReader reports whether a reader waits for an item. If none does, the first that does wakes the writer.
-func (e *edgeState) HasIdleReader() bool {
+// HasIdleReader reports whether a reader waits for an item, and none is buffered for it. If not, the next idle reader wakes the writer.
+func (e *Edge[T]) HasIdleReader() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.wakeWriterOnIdle = e.idleReaderCount == 0 && !e.isClosed
+	e.wakeWriterOnIdle = (e.idleReaderCount == 0 || e.buffer.Len() > 0) && !e.isClosed
 	return !e.wakeWriterOnIdle
 }
 

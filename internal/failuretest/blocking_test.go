@@ -10,6 +10,7 @@ import (
 
 	"github.com/matryer/is"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/ordering"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
@@ -173,6 +174,7 @@ func TestUnreadableRedrivePolicyStillProtectsMessages(t *testing.T) {
 }
 
 func TestLongOutageMakesFewRequests(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	runInEnv(t, queueSetup{maxReceives: 3}, func(is *is.I, env *testEnv) {
 		env.sendUngrouped(listRange(0, 2000))
 		p := newPipeline()

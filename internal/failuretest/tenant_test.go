@@ -10,6 +10,7 @@ import (
 
 	"github.com/matryer/is"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/ordering"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/stages"
@@ -52,6 +53,7 @@ func runLargeTenant(is *is.I, env *testEnv, messageCount int, maxWait time.Durat
 }
 
 func TestOneTenantDelaysNoOther(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for name, callTenant := range map[string]func() error{
 		"healthy":    func() error { time.Sleep(time.Second); return nil },
 		"down":       func() error { return errFailed },
@@ -63,12 +65,14 @@ func TestOneTenantDelaysNoOther(t *testing.T) {
 }
 
 func TestTenantThatIsDownBeyondBoundDelaysNoOther(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	runInEnv(t, queueSetup{maxReceives: 3}, func(is *is.I, env *testEnv) {
 		runLargeTenant(is, env, pickSize(6000, 50_000), 30*time.Second, func() error { return errFailed })
 	})
 }
 
 func TestOutageOfAllTenantsDeadLettersNothing(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	runInEnv(t, queueSetup{maxReceives: 3}, func(is *is.I, env *testEnv) {
 		p, healthy := newPipeline(), &healthyTraffic{startTime: time.Now()}
 		stages.AckSink(stages.FairBy(env.addSource(p), getTenant), env.newFailingSink(failUntil(time.Now().Add(10*time.Minute))), stream.Workers(64))
@@ -105,6 +109,7 @@ func TestPoisonOfHealthyTenantIsDeadLettered(t *testing.T) {
 }
 
 func TestOverflowSpendsNoAttempt(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for _, usesDeadLetter := range []bool{false, true} {
 		runSubtest(t, fmt.Sprint("DeadLetter=", usesDeadLetter), queueSetup{maxReceives: 5}, func(is *is.I, env *testEnv) {
 			const messageCount = 2000

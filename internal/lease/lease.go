@@ -101,6 +101,9 @@ func (l *Lease) Settle(o stream.Outcome) {
 	if o.Status == stream.Failed && t.OnFailure != nil {
 		t.OnFailure()
 	}
+	if o.Status == stream.Done {
+		defer t.callDoneHook()
+	}
 
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -77,6 +77,7 @@ type Table struct {
 	stopScheduler    context.CancelFunc
 	areChangesDenied atomic.Bool
 	leaseCount       atomic.Int64 // its part of Counters.InFlight, which tables can share
+	doneHook         atomic.Pointer[func()]
 	deleteRoundTrip  atomic.Int64
 	deleteDenial     atomic.Pointer[denial]
 
@@ -174,6 +175,15 @@ func (t *Table) CountUnsettled() int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.processingCount
+}
+
+// SetDoneHook has hook called after each message is settled as done, until it is set to nil.
+func (t *Table) SetDoneHook(hook *func()) { t.doneHook.Store(hook) }
+
+func (t *Table) callDoneHook() {
+	if hook := t.doneHook.Load(); hook != nil {
+		(*hook)()
+	}
 }
 
 // CountSettling returns the number of leases that have an outcome, and still count toward the limits.

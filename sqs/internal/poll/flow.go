@@ -30,6 +30,7 @@ type Limits struct {
 
 // load describes the messages and receives that a source has in flight.
 type load struct {
+	leaseCount    int64 // including those of suspended messages
 	capacity      broker.Capacity
 	isPaused      bool
 	waitingCount  int // messages that wait for a stage

@@ -95,6 +95,7 @@ type Poller struct {
 	jobs     chan *receive
 	results  chan *receive
 	workers  errgroup.Group
+	flowPublisher
 
 	retryAttemptIDs   []string // of failed FIFO receives, for which SQS may have locked groups
 	failureCount      int      // consecutive
@@ -136,6 +137,7 @@ func NewPoller(config Config) *Poller {
 // Run polls until the source stops or, with UntilEmpty, the queue is empty. It returns an error that a retry cannot
 // fix. The receives that it leaves in flight run under ctx, and [Poller.WaitForReceives] must follow.
 func (p *Poller) Run(ctx context.Context) error {
+	defer p.stopWatchingDeletes()
 	var deadline timer.Deadline
 	draining := p.Table.Draining
 	for draining.Err() == nil {
@@ -198,10 +200,7 @@ func (p *Poller) schedule(ctx context.Context) time.Time {
 	p.Table.SetPollState(lease.PollState{
 		BlockedOnDeletes: state.IsAtCapacity && state.IsIdle, QueueDrained: isDrained || p.lastResponseShort, RoundTrip: p.concurrency.roundTrip,
 	})
-	if l.capacity.BatchSize > 0 && state.IsAtCapacity && p.emptyCount == 0 && !p.Table.AreDeletesDenied() && p.Table.CountSettling() > 0 {
-		state.IsIdle = false // the pending deletes will free capacity, with which a batch can fill
-	}
-	p.Pipeline.SetFlow(state)
+	p.publishFlow(state, l)
 	return timer.PickEarliest(retryAt, timer.PickEarliest(idleAt, stallAt))
 }
 
@@ -213,9 +212,10 @@ func (p *Poller) readLoad() load {
 	if spareCount := capacity.Startable - demand.Waiting; spareCount > 0 && capacity.Startable < broker.Unlimited {
 		capacity.Startable = demand.Waiting + int(min(float64(spareCount)/(1-min(p.earlyShare, maxEarlyShare)), broker.Unlimited/2))
 	}
+	leaseCount := p.Table.Counters.InFlight.Load()
 	return load{
-		isPaused: demand.IsPaused, capacity: capacity, waitingCount: demand.Waiting,
-		inFlightCount: int(p.Table.Counters.InFlight.Load()) - demand.Suspended, usedBytes: p.Table.Budget.GetUsed() - demand.SuspendedBytes,
+		isPaused: demand.IsPaused, capacity: capacity, waitingCount: demand.Waiting, leaseCount: leaseCount,
+		inFlightCount: int(leaseCount) - demand.Suspended, usedBytes: p.Table.Budget.GetUsed() - demand.SuspendedBytes,
 	}
 }
 
@@ -280,20 +280,6 @@ func (p *Poller) publishRequested(requestedCount int) int {
 	previous := p.extraRequestedCount
 	p.extraRequestedCount = max(0, requestedCount-p.flow.ReceiveSize)
 	return int(p.ExtraRequested.Add(int64(p.extraRequestedCount-previous))) - p.extraRequestedCount
-}
-
-// warnIfBatchCannotFill logs once if a limit stops the source while all its messages would fit in one batch.
-func (p *Poller) warnIfBatchCannotFill(l load) {
-	if p.hasWarnedOfBatchSize || l.receiveCount > 0 || l.waitingCount > 0 || l.inFlightCount >= l.capacity.BatchSize {
-		return
-	}
-	p.hasWarnedOfBatchSize = true
-	option, limit := "sqs.MaxBytes", p.MaxBytes
-	if l.inFlightCount >= p.MaxInFlight {
-		option, limit = "sqs.MaxInFlight", p.MaxInFlight
-	}
-	p.Reporter.Log.Warn("the source has reached a limit, so batches can be emitted before they are full: raise the limit, or lower the batch size",
-		"option", option, "limit", limit, "batch_size", l.capacity.BatchSize)
 }
 
 func (p *Poller) getConcurrencyLimit() int {
