@@ -10,6 +10,8 @@ import (
 
 	"github.com/matryer/is"
 	"pgregory.net/rapid"
+
+	"github.com/sluice/sluice/internal/flowtest"
 )
 
 // scaled is multiplied by 100 when it is read.
@@ -44,6 +46,7 @@ func generateType(t *rapid.T, depth int) reflect.Type {
 }
 
 func TestAGeneratedTypeIsRejectedOrSurvivesARoundTrip(t *testing.T) {
+	flowtest.Seed(t)
 	rapid.Check(t, func(t *rapid.T) {
 		is, valueType := is.New(t), generateType(t, 3)
 		if (typeChecker{visited: map[reflect.Type]bool{}}).checkType(valueType, "T") != nil {

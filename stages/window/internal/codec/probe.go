@@ -51,7 +51,11 @@ func fillSample(value reflect.Value, depth int) {
 		value.Set(reflect.New(value.Type().Elem()))
 		fillSample(value.Elem(), depth-1)
 	case kind == reflect.Map:
+		key, element := reflect.New(value.Type().Key()).Elem(), reflect.New(value.Type().Elem()).Elem()
+		fillSample(key, depth-1)
+		fillSample(element, depth-1)
 		value.Set(reflect.MakeMap(value.Type()))
+		value.SetMapIndex(key, element)
 	case kind == reflect.Slice:
 		value.Set(reflect.MakeSlice(value.Type(), 1, 1))
 		fillSample(value.Index(0), depth-1)
