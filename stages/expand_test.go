@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync/atomic"
@@ -62,7 +63,7 @@ func TestExpandSharesOneTreeAmongItsWorkers(t *testing.T) {
 }
 
 func TestExpandStopsInAnUnboundedTree(t *testing.T) {
-	expandNode := newTreeExpander(2, 1<<60, time.Second)
+	expandNode := newTreeExpander(2, math.MaxInt>>3, time.Second)
 	flowtest.RunSubtest(t, "drain", func(t *testing.T, h *flowtest.Harness) {
 		flowtest.AddRecordingSink(h, stages.Expand(h.AddSliceSource(1), expandNode, stream.Workers(4)))
 		h.Start()
