@@ -98,7 +98,9 @@ func buildKeys(count, distinctCount int) (keys []string) {
 
 // read returns the records of a topic, each partition in order.
 func (c *cluster) read(topic string) (records []*kgo.Record) {
-	client := c.newClient(kgo.ConsumeTopics(topic))
+	// The client can start a fetch before it knows the offsets of all partitions. The others wait for that fetch, so it must
+	// end before the poll times out.
+	client := c.newClient(kgo.ConsumeTopics(topic), kgo.FetchMaxWait(500*time.Millisecond))
 	defer client.Close()
 	for {
 		ctx, cancel := context.WithTimeout(c.t.Context(), 2*time.Second)
