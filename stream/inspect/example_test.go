@@ -27,10 +27,11 @@ func ExampleText() {
 	fmt.Print(inspect.Text(p))
 	// Output:
 	// orders: stopped
-	//   STAGE      KIND       READS      IN  OUT  FAILED  DISCARDED  WAITING  BUSY  SETTINGS
-	//   FromSlice  FromSlice  -          0   3    0       0          0        0/1   -
-	//   Batch      Batch      FromSlice  3   1    0       0          0        0/1   size=25, wait=1s
-	//   save       AckSink    Batch      1   0    0       0          0        0/4   -
+	//   STAGE      KIND       READS      IN  OUT  FAILED  DISCARDED  WAITING  BUSY
+	//   FromSlice  FromSlice  -          0   3    0       0          0        0/1
+	//   Batch      Batch      FromSlice  3   1    0       0          0        0/1
+	//   save       AckSink    Batch      1   0    0       0          0        0/4
+	//   settings of Batch: size=25, wait=1s
 }
 
 func ExampleMermaid() {

@@ -64,6 +64,19 @@ func TestOutageIsNamedByReadinessAndText(t *testing.T) {
 	})
 }
 
+func TestTextCountsMessagesThatAreInFlightOrDelayed(t *testing.T) {
+	build := newLinearGraph(time.Millisecond, func(m sqs.Message) error {
+		delay, _ := time.ParseDuration(m.Body)
+		return stream.Snooze(delay)
+	})
+	runService(t, "billing", build, func(is *is.I, service testService) {
+		service.queue.Send("50s", "1h", "1h")
+		service.watchStatuses(is, 25, 0)
+		text := requestPath(service.handler, "/stages.txt").Body.String()
+		is.True(strings.Contains(text, "backlog of orders: 0, steady, plus 1 in flight, plus 2 delayed, as of "))
+	})
+}
+
 func TestProbesDoNotFetchTheBacklog(t *testing.T) {
 	runService(t, "billing", buildPausedGraph, func(is *is.I, service testService) {
 		countFetches := func(path string) int {

@@ -18,8 +18,8 @@ import (
 	"github.com/sluice/sluice/stream"
 )
 
-// Text lists the pipelines with their state, health and problems, and each stage with its inputs, counts and effective settings.
-// Lines below each table give the bottleneck, backlogs and last errors.
+// Text lists the pipelines with their state, health and problems, and each stage with its inputs and counts.
+// Lines below each table give the bottleneck, backlogs, last errors and effective settings.
 // Text that contains an unprintable character is quoted as in Go.
 func Text(pipelines ...*stream.Pipeline) string {
 	var text strings.Builder
@@ -32,10 +32,10 @@ func Text(pipelines ...*stream.Pipeline) string {
 			fmt.Fprintf(&text, "  %s\n", line)
 		}
 		table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "  STAGE\tKIND\tREADS\tIN\tOUT\tFAILED\tDISCARDED\tWAITING\tBUSY\tSETTINGS")
+		fmt.Fprintln(table, "  STAGE\tKIND\tREADS\tIN\tOUT\tFAILED\tDISCARDED\tWAITING\tBUSY")
 		for _, s := range p.Stages {
-			fmt.Fprintf(table, "  %s\t%s\t%s\t%d\t%d\t%d\t%d\t%d\t%d/%d\t%s\n", quoteUnprintable(s.Name), s.Kind, formatList(s.Inputs),
-				s.In, s.Out, s.Failed, s.Discarded, s.Waiting, s.Busy, s.Workers, formatList(listSettings(s)))
+			fmt.Fprintf(table, "  %s\t%s\t%s\t%d\t%d\t%d\t%d\t%d\t%d/%d\n", quoteUnprintable(s.Name), s.Kind, formatList(s.Inputs),
+				s.In, s.Out, s.Failed, s.Discarded, s.Waiting, s.Busy, s.Workers)
 		}
 		table.Flush()
 		if p.Bottleneck != "" {
@@ -44,6 +44,11 @@ func Text(pipelines ...*stream.Pipeline) string {
 		for _, s := range p.Stages {
 			for _, line := range listStageFacts(s) {
 				fmt.Fprintf(&text, "  %s\n", line)
+			}
+		}
+		for _, s := range p.Stages {
+			if settings := listSettings(s); len(settings) > 0 {
+				fmt.Fprintf(&text, "  settings of %s: %s\n", quoteUnprintable(s.Name), formatList(settings))
 			}
 		}
 	}
@@ -58,10 +63,9 @@ func listStageFacts(s stream.StageSnapshot) []string {
 			lines = append(lines, fmt.Sprintf("%s %s: %s", subject, quoteUnprintable(s.Name), formatCause(fmt.Sprint(value))))
 		}
 	}
-	backlog, hasBacklog := s.Counters["backlog_visible"]
+	_, hasBacklog := s.Counters["backlog_visible"]
 	oldestAge, hasAge := s.Counters["oldest_age_ms"]
-	backlogAge := time.Duration(s.Counters["backlog_age_ms"]) * time.Millisecond
-	addLine(hasBacklog, "backlog of", fmt.Sprintf("%d, %s, as of %v ago", backlog, cmp.Or(s.Trend, "trend unknown"), backlogAge.Round(time.Second)))
+	addLine(hasBacklog, "backlog of", formatBacklog(s))
 	addLine(!hasBacklog && hasAge, "backlog of", "unknown")
 	addLine(oldestAge > 0, "oldest message of", time.Duration(oldestAge)*time.Millisecond)
 	addLine(s.Held > 0, "held for retry by", s.Held)
@@ -73,6 +77,19 @@ func listStageFacts(s stream.StageSnapshot) []string {
 	addLine(s.LastError != "", "last error in", s.LastErrorAt.UTC().Format(time.RFC3339)+" "+s.LastError)
 	addLine(s.LastDiscard != "", "last discard in", s.LastDiscardAt.UTC().Format(time.RFC3339)+" "+s.LastDiscard)
 	return lines
+}
+
+// formatBacklog includes the messages that cannot be received at present, so that a backlog of 0 is not taken for an empty queue.
+func formatBacklog(s stream.StageSnapshot) string {
+	age := time.Duration(s.Counters["backlog_age_ms"]) * time.Millisecond
+	text := fmt.Sprintf("%d, %s", s.Counters["backlog_visible"], cmp.Or(s.Trend, "trend unknown"))
+	if count := s.Counters["backlog_in_flight"]; count > 0 {
+		text += fmt.Sprintf(", plus %d in flight", count)
+	}
+	if count := s.Counters["backlog_delayed"]; count > 0 {
+		text += fmt.Sprintf(", plus %d delayed", count)
+	}
+	return fmt.Sprintf("%s, as of %v ago", text, age.Round(time.Second))
 }
 
 func takeSnapshots(pipelines []*stream.Pipeline, takeSnapshot func(*stream.Pipeline) stream.Snapshot) []stream.Snapshot {

@@ -40,10 +40,11 @@ function describeBacklog(history) {
   }
   const sources = listBrokerSources(pipeline).filter(({ counters }) => "backlog_visible" in counters || "oldest_age_ms" in counters);
   const trend = ["growing", undefined, "shrinking", "steady"].find((trend) => sources.some((source) => source.trend === trend));
-  const change = sumField(sources, "trend_per_minute");
+  const change = sumField(sources, "trend_per_minute"), delayedCount = combineCounters(pipeline, "backlog_delayed");
   const details = [
     change && `${change > 0 ? "+" : "−"}${formatCount(Math.round(Math.abs(change)))} a minute`,
     inFlightCount !== undefined && `${formatCount(inFlightCount)} in flight`,
+    delayedCount && `${formatCount(delayedCount)} delayed`,
     `read ${formatAge(age)}`,
   ];
   return {
