@@ -122,6 +122,10 @@ func TestPeekPrintsOneJSONLineForEachMessage(t *testing.T) {
 {"id":"2","body":"c","receiveCount":1,"sentAt":"2000-01-01T00:00:00Z"}
 `)
 		f.Equal(f.in.Stats().Visible, 3)
+		f.assertLogged("printed 2 of about 3 messages")
+
+		f.Equal(f.runCommand("peek --limit 3 in"), exitSuccess)
+		f.Equal(f.diagnostics.String(), "")
 	})
 }
 

@@ -32,7 +32,11 @@ func (env *environment) runPeek(ctx context.Context, args []string) error {
 	}
 
 	updateProgress, stopProgress := env.startProgress()
-	config.OnProgress = func(stats sqs.ScanStats) { updateProgress(fmt.Sprintf("received %d", stats.Examined)) }
+	var totalCount int
+	config.OnProgress = func(stats sqs.ScanStats) {
+		totalCount = stats.Total
+		updateProgress(fmt.Sprintf("received %d", stats.Examined))
+	}
 	messages, peekErr := sqs.Peek(ctx, client, queues[0], config)
 	stopProgress()
 
@@ -50,6 +54,8 @@ func (env *environment) runPeek(ctx context.Context, args []string) error {
 		return nil
 	case peekErr == nil && len(messages) == 0:
 		env.logf("no messages")
+	case peekErr == nil && len(messages) == config.Limit && totalCount > config.Limit:
+		env.logf("printed %d of about %d messages; raise --limit to see more", len(messages), totalCount)
 	}
 	return peekErr
 }
