@@ -61,7 +61,11 @@ func (e endpoint) startServer(ctx context.Context, logger *slog.Logger, onFailur
 	if e.hasPage && listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
 		server.Handler = rejectForeignHosts(e.handler)
 	}
-	logger.Info("serving "+e.content, "url", "http://"+listener.Addr().String()+"/")
+	loggedURL := "http://" + listener.Addr().String() + "/"
+	if !e.hasPage {
+		loggedURL += "readyz" // the root path exists only for the page
+	}
+	logger.Info("serving "+e.content, "url", loggedURL)
 	served := make(chan error, 1)
 	go func() {
 		served <- server.Serve(listener)

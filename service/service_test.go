@@ -83,12 +83,13 @@ func TestOnlyThePageAddressShowsErrorsAndProbesOutlastTheDrain(t *testing.T) {
 	ctx, drain := context.WithCancel(t.Context())
 	exitCode := make(chan int)
 	go func() { exitCode <- service.Run(ctx, config, p) }()
-	probeURL, pageURL := <-recorder.urls, <-recorder.urls
+	readinessURL, pageURL := <-recorder.urls, <-recorder.urls
+	probeURL := strings.TrimSuffix(readinessURL, "readyz")
 	values <- 0
 	values <- 1
 	callbackCtx := <-started
 
-	status, body := fetchURL(t, probeURL+"readyz", "10.0.0.7")
+	status, body := fetchURL(t, readinessURL, "10.0.0.7")
 	is.Equal(status, 200)
 	is.Equal(body, "billing: some_errors. Some items fail at AckSink.\n")
 	_, body = fetchURL(t, probeURL+"metrics", "billing.internal")
