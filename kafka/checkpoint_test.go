@@ -19,16 +19,16 @@ func TestNoCheckpointSkipsARecordThatIsNotDone(t *testing.T) {
 		isDone, committed := make([]bool, len(keys)), newStartCommit(topicIdentity{}, 0)
 		isCompacted := make([]bool, len(keys))
 		for range 5 {
-			tracker := newTracker(usage{1000, 1 << 20}, func() {})
+			tracker := newTracker(usage{1000, 1 << 20}, idleSource{})
 			tracker.startPartition(id, topicIdentity{}, committed)
-			fetchEnd, fetched := rapid.IntRange(0, len(keys)).Draw(t, "fetchEnd"), kgo.FetchPartition{}
+			fetchEnd, fetched := rapid.IntRange(0, len(keys)).Draw(t, "fetchEnd"), []*kgo.Record{}
 			for offset := int(committed.Offset); offset < fetchEnd; offset++ {
 				if !isCompacted[offset] {
-					fetched.Records = append(fetched.Records, &kgo.Record{Key: keys[offset], Offset: int64(offset)})
+					fetched = append(fetched, &kgo.Record{Key: keys[offset], Offset: int64(offset)})
 				}
 			}
-			if len(fetched.Records) > 0 {
-				tracker.stageRecords(id, &fetched, 0)
+			if len(fetched) > 0 {
+				tracker.stageRecords(id, fetched, 0, 0)
 			}
 			for _, message := range tracker.admitRecords(nil, 0) {
 				if rapid.IntRange(0, 3).Draw(t, "outcome") > 0 {
@@ -62,9 +62,9 @@ func TestACheckpointIsIgnoredUnlessItIsWholeAndForItsOffset(t *testing.T) {
 }
 
 func TestACheckpointSkipsNoRecordOfALaterLeader(t *testing.T) {
-	id, tracker := partitionID{"orders", 0}, newTracker(usage{1000, 1 << 20}, func() {})
+	id, tracker := partitionID{"orders", 0}, newTracker(usage{1000, 1 << 20}, idleSource{})
 	tracker.startPartition(id, topicIdentity{}, commit{metadata: finishCheckpoint(encodeCheckpointHeader(topicIdentity{}, 0, 3), 10)})
-	tracker.stageRecords(id, &kgo.FetchPartition{Records: []*kgo.Record{{Offset: 0, LeaderEpoch: 3}, {Offset: 1, LeaderEpoch: 4}}}, 2)
+	tracker.stageRecords(id, []*kgo.Record{{Offset: 0, LeaderEpoch: 3}, {Offset: 1, LeaderEpoch: 4}}, 0, 2)
 	if messages := tracker.admitRecords(nil, 0); len(messages) != 1 || messages[0].Value.Offset != 1 {
 		t.Fatalf("delivered %d records", len(messages))
 	}

@@ -3,6 +3,8 @@ package kafka
 import (
 	"context"
 	"errors"
+	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,10 +14,10 @@ import (
 )
 
 const (
-	// maxPollRecords is the largest number of records that one poll takes from the client's buffer.
-	maxPollRecords = 500
-	// minPartitionFetchBytes is the least that a fetch requests of a partition, however small its share is.
-	minPartitionFetchBytes = 16 << 10
+	// maxGroupRecords is the largest number of records that are staged at once, and share their allocations.
+	maxGroupRecords = 256
+	// maxPollInterval is the longest time between two polls while no partition needs records. Only a poll returns the client's errors.
+	maxPollInterval = time.Second
 	// replanInterval is the longest time between two dispatches while a limit holds records back.
 	replanInterval = 100 * time.Millisecond
 )
@@ -26,20 +28,20 @@ const (
 // response starts as soon as the first, and neither needs more than its share of MaxInFlight.
 type fetcher struct {
 	*source
-	client                        *kgo.Client
-	fetchBytes, maxPartitionBytes int32 // the user's limits
-	isReadCommitted               bool
+	client          *kgo.Client
+	fetchBytes      int32 // the user's limit
+	isReadCommitted bool
 
 	messages    []*broker.Message[*kgo.Record]
 	unfinished  partitionID // the partition in whose records the last poll ended
+	polledAt    time.Time
 	replanTimer *time.Timer
 	flow        broker.Flow // of the last dispatch; the source's assignmentMu guards it
 }
 
 func (s *source) fetchUntilDrain(client *kgo.Client) {
 	f := &fetcher{
-		source: s, client: client, isReadCommitted: getIsolationLevel(client) == readCommitted,
-		fetchBytes: client.OptValue(kgo.FetchMaxBytes).(int32), maxPartitionBytes: client.OptValue(kgo.FetchMaxPartitionBytes).(int32),
+		source: s, client: client, isReadCommitted: getIsolationLevel(client) == readCommitted, fetchBytes: client.OptValue(kgo.FetchMaxBytes).(int32),
 		replanTimer: time.AfterFunc(replanInterval, s.runtime.Notify),
 	}
 	defer f.replanTimer.Stop()
@@ -87,6 +89,9 @@ func (f *fetcher) poll(ctx context.Context, recordCount int) (int, error) {
 	if dispatcher.Wait(); ctx.Err() != nil {
 		return 0, nil
 	}
+	if f.polledAt = time.Now(); f.client.BufferedFetchRecords() == 0 {
+		runtime.Gosched() // the poll has queued the client's fetch goroutine behind this one, and its request should overlap the staging
+	}
 	f.stageFetches(fetches, recordCount)
 	return fetches.NumRecords(), nil
 }
@@ -105,11 +110,12 @@ func (f *fetcher) stageFetches(fetches kgo.Fetches, maxRecordCount int) {
 		if f.isReadCommitted {
 			logEnd = fetched.LastStableOffset
 		}
-		if len(fetched.Records) > 0 {
-			if maxRecordCount -= len(fetched.Records); maxRecordCount == 0 {
+		for records := range slices.Chunk(fetched.Records, maxGroupRecords) {
+			if maxRecordCount -= len(records); maxRecordCount == 0 {
 				f.unfinished = id
 			}
-			f.reportExpiry(id, f.tracker.stageRecords(id, &fetched.FetchPartition, logEnd))
+			f.reportExpiry(id, f.tracker.stageRecords(id, records, fetched.LogStartOffset, logEnd))
+			f.supplyIdlePipeline()
 		}
 		if loss, ok := errors.AsType[*kgo.ErrDataLoss](fetched.Err); ok {
 			f.tracker.rewindPartition(id, kgo.EpochOffset{Epoch: loss.ResetToEpoch, Offset: loss.ResetTo})
@@ -120,13 +126,27 @@ func (f *fetcher) stageFetches(fetches kgo.Fetches, maxRecordCount int) {
 	})
 }
 
+// supplyIdlePipeline keeps the workers from waiting until the whole of a large response is staged.
+func (f *fetcher) supplyIdlePipeline() {
+	if demand := f.runtime.GetDemand(); demand.Waiting == 0 && !demand.IsPaused {
+		f.assignmentMu.Lock()
+		defer f.assignmentMu.Unlock()
+		f.deliverStaged(demand)
+	}
+}
+
+// deliverStaged delivers what the limits allow. The caller holds assignmentMu.
+func (f *fetcher) deliverStaged(demand broker.Demand) {
+	f.messages = f.tracker.admitRecords(f.messages[:0], demand.Suspended)
+	f.runtime.Deliver(f.messages...)
+	clear(f.messages)
+}
+
 // dispatch delivers staged records, pauses and resumes partitions, and returns how many records may be polled.
 func (f *fetcher) dispatch(demand broker.Demand) (recordCount int, _ broker.Flow) {
 	f.assignmentMu.Lock()
 	defer f.assignmentMu.Unlock()
-	f.messages = f.tracker.admitRecords(f.messages[:0], demand.Suspended)
-	f.runtime.Deliver(f.messages...)
-	clear(f.messages)
+	f.deliverStaged(demand)
 	refillThreshold := f.runtime.GetDemand().Waiting / 2
 	plan := f.tracker.planFetches(demand.SuspendedBytes, f.unfinished, refillThreshold == 0)
 	if len(plan.toPause) > 0 {
@@ -135,7 +155,7 @@ func (f *fetcher) dispatch(demand broker.Demand) (recordCount int, _ broker.Flow
 	if len(plan.toResume) > 0 {
 		f.client.ResumeFetchPartitions(groupByTopic(plan.toResume))
 	}
-	f.client.UpdateFetchMaxBytes(f.fetchBytes, min(f.maxPartitionBytes, int32(max(plan.prefetchBytes, minPartitionFetchBytes))))
+	f.client.UpdateFetchMaxBytes(f.fetchBytes, f.sizer.computePartitionLimit(plan.partitionBytes))
 
 	bufferedCount := int(f.client.BufferedFetchRecords())
 	if f.flow = (broker.Flow{IsIdle: bufferedCount <= 0, IsAtCapacity: plan.isAtCapacity}); plan.isAtCapacity {
@@ -147,9 +167,13 @@ func (f *fetcher) dispatch(demand broker.Demand) (recordCount int, _ broker.Flow
 		return 0, f.flow
 	case bufferedCount <= 0:
 		return 1, f.flow // the size of the records is not known until a response has arrived
+	case !plan.needsRecords && time.Since(f.polledAt) < maxPollInterval:
+		return 0, f.flow // the client fetches nothing from a broker whose response it still holds
+	case !plan.needsRecords:
+		return 1, f.flow
 	}
 	meanSize := max(0, int(f.client.BufferedFetchBytes()))/bufferedCount + recordOverhead
-	return max(1, min(maxPollRecords, plan.prefetchBytes/meanSize)), f.flow
+	return max(1, plan.pollBytes/meanSize), f.flow
 }
 
 func groupByTopic(ids []partitionID) map[string][]int32 {

@@ -13,8 +13,10 @@ const (
 	// pauseDelay is how long a full partition may stop all polling before it is paused, if no other partition needs records.
 	// A pause discards what the client has buffered for the partition, so it is worth its cost only if the partition is slow.
 	pauseDelay = 200 * time.Millisecond
-	// maxPrefetchBytes limits what is staged for a partition before its fetches stop, where its share would allow more.
+	// maxPrefetchBytes limits what a partition needs to have staged, where its share would allow more.
 	maxPrefetchBytes = 2 << 20
+	// maxStagedBytes limits what is staged for a partition while others need records, where its budget would allow more.
+	maxStagedBytes = 8 * maxPrefetchBytes
 )
 
 // budget divides a limit among the partitions. Half is reserved for them in equal shares. The other half is a pool, of which a
@@ -79,15 +81,22 @@ func (t *tracker) admitRecords(messages []*broker.Message[*kgo.Record], suspende
 // fetchPlan is what the source may fetch at one moment.
 type fetchPlan struct {
 	toPause, toResume []partitionID
-	// prefetchBytes is how much a partition should have staged.
-	prefetchBytes int
-	canPoll       bool
+	// partitionBytes is how much one response should have for a partition.
+	partitionBytes int
+	// pollBytes is how much one poll may take, even if it all belongs to one partition.
+	pollBytes int
+	canPoll   bool
+	// needsRecords says that a partition has few records staged, and is not full.
+	needsRecords bool
 	// isAtCapacity says that some records can be delivered or fetched only after others are settled.
 	isAtCapacity bool
 }
 
 // planFetches decides which partitions are fetched. The client's buffer holds more records of the partition unfinished, which
 // a pause would discard. isPipelineIdle says that the pipeline has no delivered record to start.
+//
+// Each pause also discards the partition's part of the response in transit, which is then fetched again. So a partition is paused
+// only when it is full, and resumed only when it needs records. Between those levels, it receives what is polled for others.
 func (t *tracker) planFetches(suspendedBytes int, unfinished partitionID, isPipelineIdle bool) (plan fetchPlan) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -102,12 +111,19 @@ func (t *tracker) planFetches(suspendedBytes int, unfinished partitionID, isPipe
 		isAnyStarved = isAnyStarved || p.fullSince.IsZero() && p.inFlight.count+p.staged.count <= countShare/2 && p.hasBacklog()
 		t.mustCopy = t.mustCopy || p.first != nil && t.fetchedBytes-p.first.fetchedBytes > maxSharedBytes
 	}
-	plan.prefetchBytes, plan.canPoll = min(maxPrefetchBytes, (sizes.share+1)/2), totalBytes < t.limit.bytes+suspendedBytes
+	plan.partitionBytes, plan.canPoll = min(maxStagedBytes/2, (sizes.share+1)/2), totalBytes < t.limit.bytes+suspendedBytes
+	prefetchBytes := min(maxPrefetchBytes, plan.partitionBytes)
+	if plan.pollBytes = sizes.getAvailable(sizes.share, 1); len(t.partitions) == 0 {
+		plan.partitionBytes, plan.needsRecords = 0, true // the client may fetch before the plan for its first assignment is made
+	}
 	now := time.Now()
 	for id, p := range t.partitions {
-		isFull := sizes.getAvailable(p.inFlight.bytes+p.staged.bytes, 1) == 0 || p.staged.bytes >= plan.prefetchBytes && id != unfinished
+		availableBytes, needsRecords := sizes.getAvailable(p.inFlight.bytes+p.staged.bytes, 1), p.staged.bytes < prefetchBytes
+		// What is staged estimates the partition's part of the next response, which is at least one batch of any size.
+		isFull := availableBytes == 0 || !needsRecords && (p.isPaused || id != unfinished && p.staged.bytes >= min(availableBytes, maxStagedBytes))
 		plan.isAtCapacity = plan.isAtCapacity || isFull || p.firstStaged != nil
 		if !isFull {
+			plan.pollBytes, plan.needsRecords = min(plan.pollBytes, availableBytes), plan.needsRecords || needsRecords
 			if p.isPaused {
 				plan.toResume = append(plan.toResume, id)
 			}
@@ -122,7 +138,7 @@ func (t *tracker) planFetches(suspendedBytes int, unfinished partitionID, isPipe
 		}
 		plan.canPoll = plan.canPoll && p.isPaused
 	}
-	plan.isAtCapacity = plan.isAtCapacity || !plan.canPoll
+	plan.pollBytes, plan.isAtCapacity = max(plan.pollBytes, prefetchBytes), plan.isAtCapacity || !plan.canPoll
 	t.notifiesOnSettle = plan.isAtCapacity && isPipelineIdle
 	return plan
 }

@@ -5,7 +5,9 @@ package kafka_test
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -70,6 +72,43 @@ func TestManyBlockedPartitionsDoNotStopAnother(t *testing.T) {
 		c.waitForCommit(30, 100)
 		c.True(member.getCounter("backlog_in_flight") <= 300)
 	})
+}
+
+// fetchCounter is a client hook that counts the records in the brokers' responses.
+type fetchCounter struct{ recordCount atomic.Int64 }
+
+func (f *fetchCounter) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, batch kgo.FetchBatchMetrics) {
+	f.recordCount.Add(int64(batch.NumRecords))
+}
+
+func TestABacklogAboveMaxBytesIsRarelyFetchedAgain(t *testing.T) {
+	for _, partitionCount := range []int32{4, 8} { // the partitions after the fourth are empty
+		t.Run(fmt.Sprint("partitions=", partitionCount), func(t *testing.T) {
+			runWithCluster(t, partitionCount, func(c *cluster) {
+				const batchCount, batchSize, recordCount = 800, 10, 8000
+				random := rand.NewChaCha8([32]byte{})
+				for i := range int32(batchCount) {
+					records := make([]*kgo.Record, batchSize)
+					for j := range records {
+						records[j] = &kgo.Record{Topic: inputTopic, Partition: i % 4, Value: make([]byte, 1000)}
+						_, _ = random.Read(records[j].Value[:200]) // the zeros after it are compressed
+					}
+					c.NoErr(c.client.ProduceSync(c.t.Context(), records...).FirstErr())
+				}
+				var (
+					done    recordLog
+					fetched fetchCounter
+				)
+				c.startHandler(consumerConfig{
+					sourceOptions: []stream.Option{kafka.MaxInFlight(40), kafka.MaxBytes(2 << 20)},
+					clientOptions: []kgo.Opt{kgo.WithHooks(&fetched)},
+				}, 1, newSlowHandler(&done))
+				c.waitUntil("all records are done", func() bool { return done.count() == recordCount })
+				c.t.Log("fetched records:", fetched.recordCount.Load())
+				c.True(fetched.recordCount.Load() <= recordCount*5/3) // the first response, whose compression is unknown, is too large
+			})
+		})
+	}
 }
 
 func TestAHotKeyKeepsUpWithTheOthers(t *testing.T) {

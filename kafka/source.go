@@ -65,7 +65,7 @@ func Source(p *stream.Pipeline, group string, topics []string, clientOptions []k
 	s := &source{
 		runtime: runtime, stage: stage, group: group, topics: slices.Clone(topics), health: broker.NewHealth(stage, 1),
 		stuckAfter: stuckAfterSetting.Get(stage, time.Minute), commitPermit: semaphore.NewWeighted(1), assigned: make(chan struct{}, 1),
-		tracker: newTracker(usage{maxInFlightSetting.Get(stage, 10_000), maxBytesSetting.Get(stage, 128<<20)}, runtime.Notify),
+		tracker: newTracker(usage{maxInFlightSetting.Get(stage, 10_000), maxBytesSetting.Get(stage, 128<<20)}, runtime),
 	}
 	runtime.SetPartitioned(s.listBacklog)
 	stage.AddBuildErrors(validateSource(group, topics, clientOptions))
@@ -101,6 +101,7 @@ type source struct {
 	topics     []string
 	stuckAfter time.Duration
 	tracker    *tracker
+	sizer      fetchSizer
 	health     *broker.Health
 
 	wasAssigned atomic.Bool   // the group has accepted this member at least once
@@ -149,6 +150,7 @@ func (s *source) newClient(ctx context.Context, clientOptions []kgo.Opt) (*kgo.C
 	}
 	onFetched, _ := probe.OptValue(kgo.OnOffsetsFetched).(func(context.Context, *kgo.Client, *kmsg.OffsetFetchResponse) error)
 	adjust, _ := probe.OptValue(kgo.AdjustFetchOffsetsFn).(adjustFunc)
+	s.sizer.maxLimit = int(probe.OptValue(kgo.FetchMaxPartitionBytes).(int32))
 	probe.Close()
 
 	var ( // the client passes these to OnOffsetsFetched, and calls AdjustFetchOffsetsFn next
@@ -163,6 +165,7 @@ func (s *source) newClient(ctx context.Context, clientOptions []kgo.Opt) (*kgo.C
 		kgo.WithLogger(&clientLogger{logger: s.stage.GetLogger()}),
 	}, clientOptions, []kgo.Opt{
 		kgo.WithContext(ctx), kgo.ConsumerGroup(s.group), kgo.ConsumeTopics(s.topics...), kgo.DisableAutoCommit(),
+		kgo.WithHooks(&s.sizer), kgo.FetchMaxPartitionBytes(s.sizer.computePartitionLimit(0)), // until the first dispatch
 		kgo.KeepControlRecords(), // a transaction's marker is not emitted, but it moves the position
 		kgo.BlockRebalanceOnPoll(), kgo.OnPartitionsAssigned(s.assign), kgo.OnPartitionsRevoked(s.revoke), kgo.OnPartitionsLost(s.lose),
 		kgo.OnOffsetsFetched(func(ctx context.Context, caller *kgo.Client, response *kmsg.OffsetFetchResponse) error {

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/sluice/sluice/stream/broker"
 )
 
 const (
@@ -21,11 +23,17 @@ type usage struct{ count, bytes int }
 
 func (u *usage) add(count, bytes int) { u.count, u.bytes = u.count+count, u.bytes+bytes }
 
+// demandSource is the part of a [broker.Source] that the tracker uses.
+type demandSource interface {
+	GetDemand() broker.Demand
+	Notify()
+}
+
 // tracker holds the position and the unfinished records of each assigned partition. From them it derives the offsets to commit,
 // and what may be fetched and delivered. It makes no requests.
 type tracker struct {
-	limit  usage
-	notify func()
+	limit   usage
+	runtime demandSource
 
 	mu              sync.Mutex
 	partitions      map[partitionID]*partition
@@ -44,8 +52,8 @@ type tracker struct {
 	revoked       chan struct{} // closed when revokingCount reaches zero
 }
 
-func newTracker(limit usage, notify func()) *tracker {
-	return &tracker{limit: limit, notify: notify, partitions: map[partitionID]*partition{}}
+func newTracker(limit usage, runtime demandSource) *tracker {
+	return &tracker{limit: limit, runtime: runtime, partitions: map[partitionID]*partition{}}
 }
 
 func (t *tracker) addPartitions(partitions map[string][]int32) {
@@ -88,13 +96,13 @@ func (t *tracker) rewindPartition(id partitionID, position kgo.EpochOffset) {
 
 // stageRecords moves a partition's position over the polled records, and stages those that must be processed. It returns the
 // number of offsets that were deleted from the log between the last position and these records.
-func (t *tracker) stageRecords(id partitionID, fetched *kgo.FetchPartition, logEnd int64) (lostCount int64) {
-	first, last := fetched.Records[0], fetched.Records[len(fetched.Records)-1]
+func (t *tracker) stageRecords(id partitionID, fetched []*kgo.Record, logStart, logEnd int64) (lostCount int64) {
+	first, last := fetched[0], fetched[len(fetched)-1]
 	t.mu.Lock()
 	p := t.getPartition(id)
 	if first.Offset < p.position.Offset {
 		p.rewind(kgo.EpochOffset{Epoch: first.LeaderEpoch, Offset: first.Offset})
-	} else if p.position.Offset >= 0 && p.position.Offset < fetched.LogStartOffset { // compaction leaves gaps, but keeps the log's start
+	} else if p.position.Offset >= 0 && p.position.Offset < logStart { // compaction leaves gaps, but keeps the log's start
 		lostCount = first.Offset - p.position.Offset
 	}
 	inherited, mustCopy := p.inherited, t.mustCopy
@@ -102,7 +110,7 @@ func (t *tracker) stageRecords(id partitionID, fetched *kgo.FetchPartition, logE
 
 	position := kgo.EpochOffset{Epoch: last.LeaderEpoch, Offset: last.Offset + 1}
 	var lastSkipped *kgo.Record
-	values := slices.DeleteFunc(fetched.Records, func(value *kgo.Record) bool {
+	values := slices.DeleteFunc(fetched, func(value *kgo.Record) bool {
 		if inherited != nil && value.LeaderEpoch > inherited.end.Epoch {
 			inherited = nil // the record was written after the checkpoint
 		}
@@ -160,9 +168,11 @@ func (t *tracker) settle(r *record, isDone bool) {
 			close(t.revoked)
 		}
 	}
-	if t.notifiesOnSettle || p.inFlight.count == 0 && (p.firstStaged != nil || !p.fullSince.IsZero()) {
+	// If the next record of r's key has just become ready, the pipeline is not idle, and a dispatch would only delay that record.
+	needsRefill := t.notifiesOnSettle && (p.firstStaged == nil || t.runtime.GetDemand().Waiting == 0)
+	if needsRefill || p.inFlight.count == 0 && (p.firstStaged != nil || !p.fullSince.IsZero()) {
 		t.notifiesOnSettle = false
-		t.notify()
+		t.runtime.Notify()
 	}
 }
 
