@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
+	"time"
 )
 
 var (
@@ -25,17 +27,63 @@ func implementsAny(t reflect.Type, interfaces []reflect.Type) bool {
 
 // typeChecker finds the first part of a type that does not survive a round trip through JSON.
 type typeChecker struct {
-	isKey   bool
-	visited map[reflect.Type]bool
+	isKey bool
+	// hasMarshaler has an entry for each type that has been visited.
+	hasMarshaler map[reflect.Type]bool
+	// dependsOnValue says that some values of the type may not survive a round trip, although they can be encoded.
+	dependsOnValue bool
+}
+
+func newTypeChecker(isKey bool) *typeChecker {
+	return &typeChecker{isKey: isKey, hasMarshaler: map[reflect.Type]bool{}}
+}
+
+var (
+	timeType   = reflect.TypeFor[time.Time]()
+	zeroerType = reflect.TypeFor[interface{ IsZero() bool }]()
+)
+
+// mayLoseValue reports whether t itself, apart from its elements and the types of its fields, needs a check of each value.
+func mayLoseValue(t reflect.Type) bool {
+	if t == timeType {
+		return false
+	}
+	if implementsAny(t, marshalerTypes) || implementsAny(t, unmarshalerTypes) {
+		return true
+	}
+	switch t.Kind() {
+	case reflect.Pointer: // a pointer to nil is null
+		return slices.Contains([]reflect.Kind{reflect.Pointer, reflect.Slice, reflect.Map}, t.Elem().Kind())
+	case reflect.Map:
+		return t.Key().Kind() != reflect.String && !reflect.Zero(t.Key()).CanInt() && !reflect.Zero(t.Key()).CanUint()
+	}
+	return false
+}
+
+// mayLoseField is mayLoseValue for the way in which a struct has field.
+func mayLoseField(field reflect.StructField) bool {
+	_, options, _ := strings.Cut(field.Tag.Get("json"), ",")
+	for option := range strings.SplitSeq(options, ",") {
+		switch option {
+		case "", "omitempty":
+		case "omitzero":
+			if field.Type != timeType && reflect.PointerTo(getPointee(field.Type)).Implements(zeroerType) {
+				return true
+			}
+		default:
+			return true
+		}
+	}
+	return field.Anonymous && field.Type.Kind() == reflect.Pointer // it is nil again if all its fields are omitted
 }
 
 // checkType checks t, which errors call path.
-func (c typeChecker) checkType(t reflect.Type, path string) error {
-	if c.visited[t] {
+func (c *typeChecker) checkType(t reflect.Type, path string) error {
+	if _, isVisited := c.hasMarshaler[t]; isVisited {
 		return nil
 	}
-	c.visited[t] = true
-	if implementsAny(t, marshalerTypes) {
+	c.dependsOnValue = c.dependsOnValue || mayLoseValue(t)
+	if c.hasMarshaler[t] = implementsAny(t, marshalerTypes); c.hasMarshaler[t] {
 		return checkMarshaler(t, path)
 	}
 	if implementsAny(t, unmarshalerTypes) {
@@ -79,7 +127,7 @@ func checkMarshaler(t reflect.Type, path string) error {
 }
 
 // checkFields checks the fields of t and of the structs that it embeds. pathByName holds the JSON names so far.
-func (c typeChecker) checkFields(t reflect.Type, path string, pathByName map[string]string) error {
+func (c *typeChecker) checkFields(t reflect.Type, path string, pathByName map[string]string) error {
 	for field := range t.Fields() {
 		tag, fieldPath := field.Tag.Get("json"), path+"."+field.Name
 		name, isEmbedded := getJSONName(field)
@@ -87,6 +135,7 @@ func (c typeChecker) checkFields(t reflect.Type, path string, pathByName map[str
 		if isEmbedded {
 			name = "embedded " + field.Type.String() // a repeat is a cycle, or hides its own fields
 		}
+		c.dependsOnValue = c.dependsOnValue || mayLoseField(field)
 		var err error
 		switch otherPath := pathByName[name]; {
 		case field.Name == "_":

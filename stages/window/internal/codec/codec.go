@@ -4,10 +4,12 @@ package codec
 import (
 	"bytes"
 	jsonv1 "encoding/json"
+	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
 	"fmt"
 	"reflect"
+	"time"
 )
 
 // Codec converts values of one type to bytes and back.
@@ -16,7 +18,8 @@ type Codec[T any] struct {
 	Decode func([]byte) (T, error)
 
 	isLossless bool // no value needs a check
-	isJSON     bool
+	// checker is that of T if the encoding is JSON, and otherwise nil.
+	checker *typeChecker
 }
 
 var errChangedValue = errors.New("decoding its encoding gives another value: make the type's methods or its window.Codec symmetric")
@@ -38,10 +41,19 @@ func (c Codec[T]) EncodeChecked(value T, maxBytes int) ([]byte, error) {
 		return nil, err
 	}
 	again, err := c.Encode(decoded)
-	if err == nil && !bytes.Equal(data, again) && (c.isJSON || !c.areEquivalent(data, again)) {
-		err = errChangedValue
+	if err != nil {
+		return nil, err
 	}
-	return data, err
+	if !bytes.Equal(data, again) && (c.IsJSON() || !c.areEquivalent(data, again)) {
+		return nil, errChangedValue
+	}
+	if c.IsJSON() {
+		if path, isLost := c.checker.findLoss(reflect.ValueOf(value), reflect.ValueOf(decoded)); isLost {
+			return nil, fmt.Errorf("JSON omits %T%s or writes null for it, so it would be read back as nil or zero: "+
+				"remove the omitzero tag or the pointer, or pass window.Codec", value, path)
+		}
+	}
+	return data, nil
 }
 
 // areEquivalent allows for a codec whose bytes vary, as with the order of a map or the nonce of a cipher.
@@ -52,7 +64,7 @@ func (c Codec[T]) areEquivalent(first, second []byte) bool {
 }
 
 // IsJSON reports whether the codec is the default one for a type other than a string.
-func (c Codec[T]) IsJSON() bool { return c.isJSON }
+func (c Codec[T]) IsJSON() bool { return c.checker != nil }
 
 // CheckFields returns an error if data, in the default encoding, has a field that T lacks.
 func CheckFields[T any](data []byte) error {
@@ -67,8 +79,16 @@ func CheckFields[T any](data []byte) error {
 // representation. They are part of the stored format.
 var jsonOptions = json.JoinOptions(
 	json.Deterministic(true), json.FormatNilSliceAsNull(true), json.FormatNilMapAsNull(true),
-	jsonv1.OmitEmptyWithLegacySemantics(true), jsonv1.FormatDurationAsNano(true),
+	jsonv1.OmitEmptyWithLegacySemantics(true), jsonv1.FormatDurationAsNano(true), json.WithMarshalers(json.MarshalToFunc(marshalTime)),
 )
+
+// marshalTime writes a time in UTC if the offset of its zone has seconds, which RFC 3339 would drop, changing the instant.
+func marshalTime(encoder *jsontext.Encoder, instant *time.Time) error {
+	if _, offset := instant.Zone(); offset%60 == 0 {
+		return errors.ErrUnsupported
+	}
+	return json.MarshalEncode(encoder, instant.UTC())
+}
 
 // NewDefault returns a codec that stores a string type as its bytes, and any other type as JSON. It fails if JSON
 // would silently change a value of type T or, with isKey, would give unequal keys the same encoding.
@@ -77,8 +97,9 @@ func NewDefault[T any](isKey bool) (Codec[T], error) {
 	if valueType.Kind() == reflect.String {
 		return Codec[T]{Encode: encodeString[T], Decode: decodeString[T], isLossless: true}, nil
 	}
-	checker := typeChecker{isKey: isKey, visited: map[reflect.Type]bool{}}
-	return Codec[T]{Encode: encodeJSON[T], Decode: decodeJSON[T], isJSON: true}, checker.checkType(valueType, valueType.String())
+	checker := newTypeChecker(isKey)
+	err := checker.checkType(valueType, valueType.String())
+	return Codec[T]{Encode: encodeJSON[T], Decode: decodeJSON[T], isLossless: !checker.dependsOnValue, checker: checker}, err
 }
 
 func encodeString[T any](value T) ([]byte, error) {

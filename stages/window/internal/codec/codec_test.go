@@ -93,3 +93,56 @@ func TestTypesThatJSONWouldChangeAreRejected(t *testing.T) {
 	}
 	_ = unexported{secret: ""}
 }
+
+// money has an IsZero method that ignores a field.
+type money struct {
+	Cents    int
+	Currency string
+}
+
+func (m money) IsZero() bool { return m.Cents == 0 }
+
+// Options is embedded by pointer.
+type Options struct {
+	Limit int `json:",omitempty"`
+}
+
+func getEncodeError[T any](value T) error {
+	codec, err := NewDefault[T](false)
+	if err == nil {
+		_, err = codec.EncodeChecked(value, 1000)
+	}
+	return err
+}
+
+func TestAValueThatJSONWouldOmitIsRejected(t *testing.T) {
+	type order struct {
+		*Options
+		PaidAt    *time.Time `json:",omitzero"`
+		CreatedAt time.Time  `json:",omitzero"`
+		Total     money      `json:",omitzero"`
+		Tags      *[]string
+		Notes     []string `json:",omitempty"`
+	}
+	for expected, err := range map[string]error{
+		"order.PaidAt or":         getEncodeError(order{PaidAt: new(time.Time)}),
+		"order.Total.Currency or": getEncodeError(order{Total: money{0, "EUR"}}),
+		"order[].Tags or":         getEncodeError(map[string]order{"a": {Tags: new([]string)}}),
+		"order.Options or":        getEncodeError(&order{Options: &Options{}}),
+	} {
+		if err == nil || !strings.Contains(err.Error(), expected) {
+			t.Errorf("the error is %v, expected one that contains %q", err, expected)
+		}
+	}
+	is.New(t).NoErr(getEncodeError(order{PaidAt: new(time.Now()), CreatedAt: time.Time{}.Local(), Tags: &[]string{}, Notes: []string{}}))
+}
+
+func TestATimeKeepsItsInstantIfItsZoneOffsetHasSeconds(t *testing.T) {
+	is, instant := is.New(t), time.Unix(5, 0).In(time.FixedZone("LMT", 1172))
+	codec, _ := NewDefault[time.Time](false)
+	data, err := codec.EncodeChecked(instant, 100)
+	is.NoErr(err)
+	decoded, err := codec.Decode(data)
+	is.NoErr(err)
+	is.True(decoded.Equal(instant))
+}

@@ -45,19 +45,39 @@ func generateType(t *rapid.T, depth int) reflect.Type {
 	}).Draw(t, "leaf")
 }
 
-func TestAGeneratedTypeIsRejectedOrSurvivesARoundTrip(t *testing.T) {
+// clearParts sets some parts of value to zero.
+func clearParts(t *rapid.T, value reflect.Value) {
+	switch kind := value.Kind(); {
+	case !value.CanSet():
+	case rapid.IntRange(0, 3).Draw(t, "isCleared") == 3:
+		value.SetZero()
+	case kind == reflect.Pointer:
+		clearParts(t, value.Elem())
+	case kind == reflect.Slice:
+		clearParts(t, value.Index(0))
+	case kind == reflect.Struct && value.Type() != timeType:
+		for _, field := range value.Fields() {
+			clearParts(t, field)
+		}
+	}
+}
+
+func TestAGeneratedValueIsRejectedOrSurvivesARoundTrip(t *testing.T) {
 	flowtest.Seed(t)
 	rapid.Check(t, func(t *rapid.T) {
-		is, valueType := is.New(t), generateType(t, 3)
-		if (typeChecker{visited: map[reflect.Type]bool{}}).checkType(valueType, "T") != nil {
+		is, valueType, checker := is.New(t), generateType(t, 3), newTypeChecker(false)
+		if checker.checkType(valueType, "T") != nil {
 			return
 		}
 		value, decoded := reflect.New(valueType), reflect.New(valueType)
 		fillSample(value.Elem(), maxFieldDepth)
+		clearParts(t, value.Elem())
 		data, err := json.Marshal(value.Interface(), jsonOptions)
 		is.NoErr(err)
 		is.NoErr(json.Unmarshal(data, decoded.Interface(), jsonOptions))
-		is.True(reflect.DeepEqual(decoded.Interface(), value.Interface()))
+		_, isLost := checker.findLoss(value.Elem(), decoded.Elem())
+		is.Equal(isLost, !reflect.DeepEqual(decoded.Interface(), value.Interface()))
+		is.True(!isLost || checker.dependsOnValue)
 	})
 }
 
