@@ -138,7 +138,7 @@ func TestNoTransientErrorIsCached(t *testing.T) {
 		env.runUntilEmpty()
 		env.Equal(env.queue.Stats().Received, 1)
 		env.Equal(env.countLogged("could not be reached"), 1)
-		env.Equal(env.countLogged("visibility change failed"), 1)
+		env.Equal(env.countLogged("release of a lease failed"), 1)
 	})
 }
 

@@ -65,7 +65,7 @@ func TestALeaseEndsInsideTheTwelveHoursThatSQSAllows(t *testing.T) {
 		stages.AckSink(env.addSource(), env.waitForCancellation)
 		env.runFor(13 * time.Hour)
 		env.Equal(env.handled.listEntries(), []string{"true 11h59m0s"})
-		env.Equal(env.countLogged("visibility change failed"), 0)
+		env.Equal(env.countLogged("release of a lease failed"), 0)
 	})
 }
 

@@ -108,7 +108,7 @@ func (t *Table) shouldRetryDelete(l *Lease, _ int, err error) bool {
 	if time.Now().After(retryUntil) && !t.AreDeletesDenied() {
 		return false
 	}
-	t.Reporter.RecordFailure(opDelete, "a delete failed, and will be retried", err)
+	t.Reporter.RecordFailure(opDelete, "an acknowledgement failed, and will be retried", err)
 	return true
 }
 
@@ -130,7 +130,7 @@ func (t *Table) finishDelete(l *Lease, _ struct{}, err error) {
 		t.Counters.Deleted.Add(1)
 	default:
 		t.Counters.FailedDeletes.Add(1)
-		t.Reporter.RecordFailure(opDelete, "a finished message could not be deleted, and may be delivered again", err)
+		t.Reporter.RecordFailure(opDelete, "a finished message could not be acknowledged, and may be delivered again", err)
 	}
 	if err != nil || l.isDeadLettered {
 		afterDelete = nil

@@ -10,11 +10,11 @@ import (
 )
 
 var (
-	errExpired  = fmt.Errorf("%w: its visibility timeout could not be extended in time", ErrLost)
+	errExpired  = fmt.Errorf("%w: it could not be extended in time", ErrLost)
 	errMaxLease = fmt.Errorf("%w: it was in flight for the duration of MaxLease", ErrLost)
 )
 
-// setExpiry records when l's visibility timeout ends, and schedules its extension unless its deadline is earlier.
+// setExpiry records when l expires, and schedules its extension unless its deadline is earlier.
 // The caller holds the lock.
 func (t *Table) setExpiry(l *Lease, expiry, extendAt time.Time) {
 	l.expiry = expiry

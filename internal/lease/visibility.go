@@ -20,9 +20,9 @@ const (
 )
 
 var (
-	errChangeObsolete = errors.New("the lease ended before the visibility change was sent")
-	errDelayLimit     = errors.New("the broker limits how long a message can stay hidden after its receive")
-	errChangePending  = errors.New("another change of the message's visibility timeout is pending")
+	errChangeObsolete = errors.New("the lease ended before its change was sent")
+	errDelayLimit     = errors.New("the broker limits how long a message can stay leased after its receive")
+	errChangePending  = errors.New("another change of the message's lease is pending")
 )
 
 // visibilityChange is a change other than an extension.
@@ -164,7 +164,7 @@ func (t *Table) limitTimeout(timeout time.Duration, requestedAt, now time.Time) 
 
 // shouldRetryChange always retries; checkChangeIsNeeded ends the retries when the lease expires.
 func (t *Table) shouldRetryChange(_ *Lease, _ int, err error) bool {
-	t.Reporter.RecordFailure(opChange, "a visibility change failed, and will be retried", err)
+	t.Reporter.RecordFailure(opChange, "an extension or release of a lease failed, and will be retried", err)
 	return true
 }
 
@@ -279,6 +279,6 @@ func (t *Table) recordChangeResult(change *visibilityChange, state state, err er
 	case errors.Is(err, errChangeObsolete), kind == apierror.LeaseLost:
 		// Either the message was deleted first, or markLost reports the loss.
 	case state == stateReleasing || !errors.Is(err, context.Canceled):
-		t.Reporter.RecordFailure(opChange, "a visibility change failed, and will not be retried", err)
+		t.Reporter.RecordFailure(opChange, "an extension or release of a lease failed, and will not be retried", err)
 	}
 }
