@@ -38,6 +38,7 @@ type Message struct {
 	// ID is set by a source, like the fields after it, and [Enqueue] ignores them. It is the same on every delivery. It consists of
 	// the row's id and EnqueuedAt, so that a restored or recreated table does not repeat one.
 	ID         string
+	Queue      string
 	EnqueuedAt time.Time
 	// Attempt counts from 1. A failure or an expired lease increments it, and a release or a snooze does not.
 	Attempt int

@@ -110,6 +110,10 @@ func (d *driver) Receive(ctx context.Context, request *broker.Request) (deliveri
 			deliveries = append(deliveries, claimed...)
 		}
 	}
+	queue := string(d.queue)
+	for _, claimed := range deliveries {
+		claimed.Value.Queue = queue
+	}
 	d.isRotationEmpty = d.isRotationEmpty && err == nil && len(deliveries) == 0 && request.InFlight == 0
 	request.AwaitsSettlement = d.endsWhenEmpty && len(deliveries) == 0
 	switch {
