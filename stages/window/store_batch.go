@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	maxBatchSize  = 2000
+	maxBatchSize  = 4000
 	maxBatchBytes = 8 << 20
 )
 

@@ -18,8 +18,11 @@ import (
 )
 
 const (
-	// maxWrites lets one full batch be inserted while another holds the stage's lock in the store.
+	// maxWrites lets one large batch be inserted while another holds the stage's lock in the store.
 	maxWrites = 2
+	// largeBatchSize is the size at which a batch no longer waits for the previous write to end. While maxWrites are in progress it
+	// grows further, so that more of its inputs share the read of a window.
+	largeBatchSize = 2000
 	// keyLinger is how long a batch waits for the records that the release of a key has started.
 	keyLinger = 10 * time.Millisecond
 	// leaveTimeout limits the call that removes a stopping replica's watermark, which would otherwise expire.
@@ -88,7 +91,9 @@ func (w *storeWriter) run() {
 	for {
 		hasRead := w.readChunks()
 		isEnded, lingerTime := w.areAllEnded(), time.Duration(w.batch.lingerUntil-w.clock.Now)
-		startsWrite := w.batch.isFull() || len(w.batch.inputs) > 0 && (isEnded || !hasRead && lingerTime <= 0 && len(w.writeSlots) == 0)
+		inputCount, writeCount := len(w.batch.inputs), len(w.writeSlots)
+		startsWrite := w.batch.isFull() || inputCount >= largeBatchSize && writeCount < maxWrites ||
+			inputCount > 0 && (isEnded || !hasRead && lingerTime <= 0 && writeCount == 0)
 		if hasSettled := w.removeSettled(); hasSettled || startsWrite || w.isTickDue() {
 			w.updateWatermark(isEnded)
 		}

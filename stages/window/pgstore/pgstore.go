@@ -51,6 +51,7 @@ func (s *Store) Transact(ctx context.Context, stage string, request storage.Requ
 	pgsql.QueueTransactionTimeout(batch, conn.Conn())
 	queueInsertMembers(batch, stage, request.Members, &snapshot.Inserted)
 	queueLockAndReadState(batch, stage, &snapshot)
+	snapshot.Records = make([]storage.Record, 0, len(request.Ranges))
 	queueReadRanges(batch, request.Ranges, &snapshot.Records)
 	for _, scan := range request.Scans {
 		queueScan(batch, stage, scan, &snapshot.Scanned)

@@ -84,10 +84,16 @@ func queueInsertMembers(batch *pgx.Batch, stage string, members []storage.Member
 			WHERE q.event_time IS DISTINCT FROM (SELECT event_time FROM sluice_window_members WHERE id = q.former_id)`
 		arguments = append(arguments, buildDigestColumn(members, func(m *storage.Member) *storage.Digest { return &m.FormerID }))
 	}
-	query := batch.Queue(`INSERT INTO sluice_window_members (stage, id, series, event_time, value) `+rows+
-		` ON CONFLICT (id) DO NOTHING RETURNING id`, arguments...)
-	var id storage.Digest
-	onEachRow(query, []any{(*digestScanner)(&id)}, func() { *inserted = append(*inserted, id) })
+	// One value with all IDs costs both sides less than a row for each.
+	query := batch.Queue(`WITH inserted AS (INSERT INTO sluice_window_members (stage, id, series, event_time, value) `+rows+
+		` ON CONFLICT (id) DO NOTHING RETURNING id) SELECT string_agg(uuid_send(id), '') FROM inserted`, arguments...)
+	var ids []byte
+	onEachRow(query, []any{&ids}, func() {
+		*inserted = slices.Grow(*inserted, len(members))
+		for id := range slices.Chunk(ids, len(storage.Digest{})) {
+			*inserted = append(*inserted, storage.Digest(id))
+		}
+	})
 }
 
 // queueLockAndReadState uses an advisory lock, which writes nothing, so an idle stage's polls generate no WAL.

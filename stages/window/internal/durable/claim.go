@@ -31,6 +31,7 @@ type Claim struct {
 	id         storage.RecordID
 	flags      recordFlags
 	leaseToken int64
+	leaseNonce int64 // of the shared lease that the claim began with, or 0
 	stamp      int64 // the stage's counter at the end of the exchange
 }
 

@@ -2,6 +2,7 @@ package durable
 
 import (
 	"context"
+	"errors"
 	"math"
 	"time"
 
@@ -65,54 +66,92 @@ type ExchangeResponse struct {
 	WriteCount int64
 }
 
-// Exchange applies a replica's updates, advances the watermark and claims due results, in one transaction. It can be
+// Exchange applies a replica's updates, advances the watermark and claims due results, usually in one transaction. It can be
 // retried after any error: if the failed call was committed, its claims are due again when their leases expire.
 func (s *Stage) Exchange(ctx context.Context, request ExchangeRequest) (ExchangeResponse, error) {
-	ranges := make([]storage.RecordRange, len(request.Updates))
-	for i, update := range request.Updates {
-		ranges[i] = buildIDRange(update.Claim.id)
-	}
-	openLimit := 1 // enough to tell whether a pass has any window to close
-	if request.IsClosing {
-		openLimit = request.MaxClaims
-	}
-	storeRequest := storage.Request{Ranges: ranges}
-	if request.MaxClaims > 0 {
-		storeRequest.Scans = []storage.Scan{
-			{Queue: queueDue, IsRelative: true, Limit: request.MaxClaims}, {Queue: queueOpen, MaxDue: math.MaxInt64, Limit: openLimit},
-		}
-	}
-	var response ExchangeResponse
-	_, err := s.transact(ctx, storeRequest, func(tx *transaction) error {
-		for _, update := range request.Updates {
-			if !tx.applyUpdate(update) {
+	for readsAllRecords := false; ; {
+		var response ExchangeResponse
+		var expired *sharedLease
+		_, err := s.transact(ctx, request.buildStoreRequest(readsAllRecords), func(tx *transaction) error {
+			if l := tx.findExpiredLease(); l != nil && request.MaxClaims > 0 {
+				expired = l
+				return errRollback
+			}
+			for _, update := range request.Updates {
+				if tx.applyUpdate(update) {
+					continue
+				}
+				if update.isShared() && !readsAllRecords {
+					readsAllRecords = true
+					return errRollback
+				}
 				response.Lost = append(response.Lost, update.Claim)
 			}
+			tx.claimResults(&request, &response)
+			return nil
+		})
+		if !errors.Is(err, errRollback) {
+			return response, err
 		}
-		var open []*record
-		for _, r := range tx.scanned {
-			if r.storedQueue == queueOpen {
-				open = append(open, r)
-			} else if !r.isModified { // an update may have extended or completed a lease that had expired
-				response.Claims = append(response.Claims, tx.claimRecord(r))
+		if expired != nil {
+			if err := s.splitLease(ctx, expired); err != nil {
+				return ExchangeResponse{}, err
 			}
 		}
-		tx.storeWatermark()
-		if response.Watermark = tx.computeWatermark(); request.MaxClaims > 0 {
-			tx.closeWindows(&request, &response, open, len(open) < openLimit)
+	}
+}
+
+// isShared reports whether the update needs no record, unless that has left its shared lease.
+func (u Update) isShared() bool { return u.Action == Complete && u.Claim.leaseNonce != 0 }
+
+// getOpenLimit returns how many open windows to read. One is enough to tell whether a pass has any to close.
+func (r *ExchangeRequest) getOpenLimit() int {
+	if r.IsClosing {
+		return r.MaxClaims
+	}
+	return 1
+}
+
+func (r *ExchangeRequest) buildStoreRequest(readsAllRecords bool) (request storage.Request) {
+	for _, update := range r.Updates {
+		if readsAllRecords || !update.isShared() {
+			request.Ranges = append(request.Ranges, buildIDRange(update.Claim.id))
 		}
-		for _, claim := range response.Claims {
-			claim.stamp = tx.state.Counter
+	}
+	if r.MaxClaims > 0 {
+		request.Scans = []storage.Scan{
+			{Queue: queueDue, IsRelative: true, Limit: r.MaxClaims}, {Queue: queueOpen, MaxDue: math.MaxInt64, Limit: r.getOpenLimit()},
 		}
-		response.PendingCount, response.WriteCount = tx.countPending(), tx.state.WriteCount
-		return nil
-	})
-	return response, err
+	}
+	return request
+}
+
+// claimResults is the part of an exchange that follows the updates.
+func (tx *transaction) claimResults(request *ExchangeRequest, response *ExchangeResponse) {
+	var open []*record
+	for _, r := range tx.scanned {
+		if r.storedQueue == queueOpen {
+			open = append(open, r)
+		} else if !r.isModified { // an update may have extended or completed a lease that had expired
+			response.Claims = append(response.Claims, tx.claimRecord(r))
+		}
+	}
+	tx.storeWatermark()
+	if response.Watermark = tx.computeWatermark(); request.MaxClaims > 0 {
+		tx.closeWindows(request, response, open, len(open) < request.getOpenLimit())
+	}
+	for _, claim := range response.Claims {
+		claim.stamp = tx.state.Counter
+	}
+	response.PendingCount, response.WriteCount = tx.countPending(), tx.state.WriteCount
 }
 
 // applyUpdate reports whether the claim still held the lease.
 func (tx *transaction) applyUpdate(update Update) bool {
 	r, now := tx.byID[update.Claim.id], tx.snapshot.Now
+	if update.isShared() && tx.completeShared(update.Claim) {
+		return true
+	}
 	if r == nil || r.leaseToken != update.Claim.leaseToken {
 		return false
 	}
@@ -147,19 +186,21 @@ func (tx *transaction) closeWindows(request *ExchangeRequest, response *Exchange
 	if request.IsFlushing && request.FlushWriteCount == tx.state.WriteCount {
 		pass = &closingPass{Through: math.MaxInt64, Remaining: math.MaxInt64}
 	}
+	var closed []*record
 	for ; len(open) > 0 && pass.Remaining > 0 && open[0].due <= pass.Through; open = open[1:] {
-		if len(response.Claims) == request.MaxClaims {
+		if len(response.Claims)+len(closed) == request.MaxClaims {
 			break
 		}
 		pass.Remaining--
 		if r := open[0]; r.span.End <= pass.Through {
 			// A write to an open window stores no revision, and after a restore a sink may have seen the last one.
 			r.flags, r.revision, r.attemptCount = r.flags&^flagEarly, tx.incrementCounter(), 0
-			response.Claims = append(response.Claims, tx.claimRecord(r))
+			closed = append(closed, r)
 		} else {
 			tx.moveRecord(r, queueOpen, r.span.End)
 		}
 	}
+	response.Claims = append(response.Claims, tx.claimClosed(closed)...)
 	if pass.Remaining == 0 || len(open) == 0 && isWholeQueue || len(open) > 0 && open[0].due > pass.Through {
 		*pass = closingPass{}
 	}

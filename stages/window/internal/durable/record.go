@@ -20,7 +20,7 @@ const (
 	queueOpen
 	// queueDue is ordered by the store's clock. Due is when the record's lease or backoff ends.
 	queueDue
-	// queueDone is ordered by the store's clock. Due is when the record's retention began.
+	// queueDone is ordered by the store's clock. Due is when the record's retention began. It also has the records of shared leases.
 	queueDone
 	// queueTimer is ordered by the store's clock. Due is when a window's early result becomes due.
 	queueTimer
@@ -68,6 +68,9 @@ type record struct {
 	storedQueue storage.Queue
 	locator     uint64
 	isModified  bool
+	// sharedToken is the record's token in a shared lease when it was loaded, or 0. isStoredAsDone says that it joins one now.
+	sharedToken    int64
+	isStoredAsDone bool
 }
 
 func (r *record) hasFlag(flag recordFlags) bool { return r.flags&flag != 0 }
@@ -94,6 +97,9 @@ func (r *record) encode() storage.Record {
 	}
 	data = append(append(append(append(data, r.key...), r.values[0]...), r.values[1]...), r.target...)
 	id := storage.RecordID{Series: r.id.Series, Start: r.span.Start, Serial: r.id.Serial}
+	if r.isStoredAsDone {
+		return storage.Record{RecordID: id, Queue: queueDone, Due: max(r.due, r.span.End), Data: data, Locator: r.locator}
+	}
 	return storage.Record{RecordID: id, Queue: r.queue, Due: r.due, Data: data, Locator: r.locator}
 }
 

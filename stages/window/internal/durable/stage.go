@@ -10,6 +10,8 @@
 // revisions from one counter, which is never behind the store's clock in microseconds. So they also increase after the store
 // has been restored from a backup.
 //
+// Windows that close together share a lease, which saves a write of each. See lease.go.
+//
 // Beside its members, a key has up to three logs, whose entries are stored as members of other series. See log.go.
 package durable
 
@@ -80,6 +82,7 @@ type stageState struct {
 	// Replicas has the watermarks of the replicas that are not idle.
 	Replicas map[string]replicaState `json:"replicas,omitempty"`
 	Pass     closingPass             `json:"pass"`
+	Leases   []*sharedLease          `json:"leases,omitempty"`
 	// FormerIDsUntil is the time until which members may have the IDs of version 1, by the store's clock.
 	FormerIDsUntil int64 `json:"former_ids_until,omitzero"`
 }
@@ -162,24 +165,30 @@ func (tx *transaction) decodeSnapshot() error {
 	tx.byID = make(map[storage.RecordID]*record, len(tx.snapshot.Records)+len(tx.snapshot.Scanned))
 	for _, stored := range tx.snapshot.Records {
 		if tx.byID[stored.RecordID] == nil {
-			r, err := decodeRecord(stored)
-			if err != nil {
+			if err := tx.loadRecord(stored); err != nil {
 				return err
 			}
-			tx.byID[stored.RecordID], tx.loaded = r, append(tx.loaded, r)
+			tx.loaded = append(tx.loaded, tx.byID[stored.RecordID])
 		}
 	}
 	for _, stored := range tx.snapshot.Scanned {
 		if tx.byID[stored.RecordID] == nil {
-			r, err := decodeRecord(stored)
-			if err != nil {
+			if err := tx.loadRecord(stored); err != nil {
 				return err
 			}
-			tx.byID[stored.RecordID] = r
 		}
 		tx.scanned = append(tx.scanned, tx.byID[stored.RecordID])
 	}
 	return nil
+}
+
+func (tx *transaction) loadRecord(stored storage.Record) error {
+	r, err := decodeRecord(stored)
+	if err == nil {
+		tx.resolveSharedLease(r)
+		tx.byID[stored.RecordID] = r
+	}
+	return err
 }
 
 // countPending returns the stage's PendingCount after the modifications so far.
@@ -197,6 +206,7 @@ func (tx *transaction) countPending() int64 {
 }
 
 func (tx *transaction) encodeChanges() (storage.Changes, error) {
+	tx.pruneSharedLeases()
 	tx.state.PendingCount = tx.countPending()
 	for _, r := range tx.modified {
 		isStored, exists := r.storedQueue != queueNone, r.queue != queueNone

@@ -35,8 +35,10 @@ var (
 const (
 	replicaArgument = "window-replica"
 
-	countOpenSQL    = "SELECT count(*) FROM sluice_window_records WHERE queue = 1"
-	countPendingSQL = "SELECT count(*) FROM sluice_window_records WHERE queue < 3"
+	countOpenSQL = "SELECT count(*) FROM sluice_window_records WHERE queue = 1"
+	// The records of a shared lease are stored as done, so a stage that has one counts as pending.
+	countPendingSQL = `SELECT (SELECT count(*) FROM sluice_window_records WHERE queue < 3) +
+		(SELECT count(*) FROM sluice_window_stages WHERE convert_from(state, 'UTF8')::jsonb ? 'leases')`
 
 	createResultsSQL = `CREATE TABLE results (
 		stage text, id text, revision bigint NOT NULL, retracted boolean NOT NULL, value text NOT NULL, PRIMARY KEY (stage, id))`

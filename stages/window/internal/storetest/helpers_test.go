@@ -23,7 +23,11 @@ import (
 	"github.com/sluice/sluice/stages/window/pgstore"
 )
 
-const retention = time.Hour
+const (
+	retention = time.Hour
+	// maxRetention is the longest time for which a window is kept after its result is done.
+	maxRetention = retention + durable.LeaseDuration
+)
 
 var (
 	baseTime = time.Date(1999, 1, 1, 0, 0, 0, 0, time.UTC)

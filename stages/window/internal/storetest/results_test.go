@@ -211,7 +211,7 @@ func TestALargeWindowIsReadAndPurgedInPages(t *testing.T) {
 		createLargeWindow(r, memberCount)
 		is.Equal(strings.Count(r.emitAll()[0], "e"), memberCount)
 
-		store.advanceClock(retention)
+		store.advanceClock(maxRetention)
 		purgedCount, hasMore, err := r.Purge(t.Context())
 		is.NoErr(err)
 		is.True(purgedCount == 0 && hasMore)

@@ -22,13 +22,13 @@ func TestRetentionRunsFromTheLastResultAndSparesPendingWindows(t *testing.T) {
 		is.Equal(r.purgeAll(), 0) // due
 		is.Equal(r.emitAll(), []string{"a"})
 
-		store.advanceClock(retention - time.Minute)
+		store.advanceClock(retention - 5*time.Second)
 		is.Equal(r.purgeAll(), 0)
 		r.writeEvents(newEvent("b", 2))
 		is.Equal(r.emitAll(), []string{"a,b"})
-		store.advanceClock(retention - time.Minute)
+		store.advanceClock(retention - 5*time.Second)
 		is.Equal(r.purgeAll(), 0)
-		store.advanceClock(time.Minute)
+		store.advanceClock(5*time.Second + durable.LeaseDuration)
 		is.Equal(r.purgeAll(), 1)
 	})
 }
@@ -48,7 +48,7 @@ func TestAnInputOfAPurgedWindowGivesAPartialResult(t *testing.T) {
 				r.writeEvents(newEvent("L1", 1), newEvent("R1", 2))
 				first := r.claimAll()
 				r.updateClaims(durable.Complete, 0, first...)
-				store.advanceClock(retention)
+				store.advanceClock(maxRetention)
 				is.True(r.purgeAll() > 0)
 
 				is.Equal(r.writeEvents(newEvent("L1", 1), newEvent("L2", 600), newEvent("L3", -600)), 0) // the member is gone too
@@ -67,7 +67,7 @@ func TestASessionThatGrowsIntoAPurgedOneIsPartial(t *testing.T) {
 		r := newReplica(t, store, sessionSpec)
 		r.writeEvents(newEvent("a", 0))
 		r.emitAll()
-		store.advanceClock(retention)
+		store.advanceClock(maxRetention)
 		r.writeEvents(newEvent("c", 15))
 		is.Equal(r.purgeAll(), 1)
 		r.writeEvents(newEvent("b", 8))
@@ -81,12 +81,12 @@ func TestPurgingASlidingWindowKeepsTheMembersOfRetainedOnes(t *testing.T) {
 		r.writeEvents(newEvent("a", 5))
 		claims := r.claimAll()
 		r.updateClaims(durable.Complete, 0, claims[0], claims[2])
-		store.advanceClock(retention)
+		store.advanceClock(maxRetention)
 		is.Equal(r.purgeAll(), 2)
 		is.Equal(r.emitAll(), []string{"a"})
 		is.Equal(r.writeEvents(newEvent("a", 5)), 1)
 
-		store.advanceClock(retention)
+		store.advanceClock(maxRetention)
 		is.Equal(r.purgeAll(), 1)
 		is.Equal(r.writeEvents(newEvent("a", 5)), 0)
 	})
@@ -96,7 +96,7 @@ func TestADuePairOutlivesItsInputs(t *testing.T) {
 	runOnEachStore(t, func(t *testing.T, is *is.I, store *testStore) {
 		r := newReplica(t, store, joinSpec)
 		r.writeEvents(newEvent("L1", 1), newEvent("R1", 2))
-		store.advanceClock(retention)
+		store.advanceClock(maxRetention)
 		is.Equal(r.purgeAll(), 2)
 		is.Equal(r.emitAll(), []string{"L1+R1"})
 	})
@@ -110,7 +110,7 @@ func TestThePartsOfAWindowHaveNoMemberInCommon(t *testing.T) {
 		for _, id := range []string{"b", "c"} {
 			claims := r.claimAll()
 			r.updateClaims(durable.Complete, 0, claims[0]) // the other two windows keep their members
-			store.advanceClock(retention)
+			store.advanceClock(maxRetention)
 			is.Equal(r.purgeAll(), 1)
 			r.writeEvents(newEvent(id, 5))
 			claims = slices.DeleteFunc(r.claimAll(), func(claim *durable.Claim) bool { return claim.Part == 0 })
