@@ -29,7 +29,7 @@ func measureInbox(run inboxRunner, batchSize int) trial {
 		if err != nil {
 			return 0, err
 		}
-		ids := make([]string, min(*jobCount, *jobCount*batchSize/5))
+		ids := make([]string, min(*jobCount*3, *jobCount*batchSize/5)) // so that a trial lasts far longer than its connections take to open
 		for i := range ids {
 			ids[i] = rand.Text()
 		}

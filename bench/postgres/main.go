@@ -5,7 +5,7 @@
 //	go run ./postgres -run 'keys|inbox'  those whose names match
 //
 // A job is 1 KB of JSON, which both sides decode. A queue's trial loads a backlog, starts one consumer, and ends when the database
-// has confirmed the completion of -jobs jobs.
+// has confirmed the completion of -jobs jobs. The scenarios with churn leave River out, which takes minutes for a million jobs.
 package main
 
 import (
@@ -28,7 +28,7 @@ import (
 const (
 	connectionCount = 10
 	hotKeyRowCount  = 100_000
-	churnRowCount   = 1_000_000
+	loadChunkSize   = 5000
 )
 
 var (
@@ -49,14 +49,14 @@ func listScenarios() []scenario {
 	noKey := func(int) string { return "" }
 	thousandKeys := func(index int) string { return strconv.Itoa(index % 1000) }
 	return []scenario{
-		{"unordered", "jobs/s", measureRate(newSluiceQueue(noKey), n, 0), tuner.measureRate(n, 0)},
-		{"1,000 keys", "jobs/s", measureRate(newSluiceQueue(thousandKeys), n, 0), nil},
-		{"a key for each row", "jobs/s", measureRate(newSluiceQueue(func(int) string { return rand.Text() }), n, 0), nil},
+		{"unordered", "jobs/s", measureRate(newSluiceQueue(noKey), n), tuner.measureRate(n)},
+		{"1,000 keys", "jobs/s", measureRate(newSluiceQueue(thousandKeys), n), nil},
+		{"a key for each row", "jobs/s", measureRate(newSluiceQueue(func(int) string { return rand.Text() }), n), nil},
 		{"1,000 other keys behind a hot key", "ms", measureHotKeyDelay, nil},
-		{"ten times the backlog", "jobs/s", measureRate(newSluiceQueue(noKey), 10*n, 0), tuner.measureRate(10*n, 0)},
-		{"ten times the backlog, 1,000 keys", "jobs/s", measureRate(newSluiceQueue(thousandKeys), 10*n, 0), nil},
-		{"after churn", "jobs/s", measureRate(newSluiceQueue(noKey), n, churnRowCount), tuner.measureRate(n, churnRowCount)},
-		{"after churn, 1,000 keys", "jobs/s", measureRate(newSluiceQueue(thousandKeys), n, churnRowCount), nil},
+		{"ten times the backlog", "jobs/s", measureRate(newSluiceQueue(noKey), 10*n), tuner.measureRate(10*n)},
+		{"ten times the backlog, 1,000 keys", "jobs/s", measureRate(newSluiceQueue(thousandKeys), 10*n), nil},
+		{"after churn", "jobs/s", measureRateAfterChurn(noKey), nil},
+		{"after churn, 1,000 keys", "jobs/s", measureRateAfterChurn(thousandKeys), nil},
 		{"inbox", "items/s", measureInbox(runTxSink, 1), measureInbox(runByHand, 1)},
 		{"inbox, batches of 100", "items/s", measureInbox(runTxBatchSink, 100), measureInbox(runByHand, 100)},
 	}
@@ -135,36 +135,31 @@ type queue interface {
 type queueFactory func(context.Context, *pgxpool.Pool) (queue, error)
 
 func loadJobs(ctx context.Context, q queue, count int) error {
-	const chunkSize = 5000
-	for start := 0; start < count; start += chunkSize {
-		if err := q.load(ctx, start, min(start+chunkSize, count)); err != nil {
+	for start := 0; start < count; start += loadChunkSize {
+		if err := q.load(ctx, start, min(start+loadChunkSize, count)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// measureRate passes churnCount jobs through a queue, with no vacuum but the server's own, and then measures it on a backlog.
-func measureRate(newQueue queueFactory, backlogCount, churnCount int) trial {
+// measureRate measures a new queue on a backlog.
+func measureRate(newQueue queueFactory, backlogCount int) trial {
 	return func(ctx context.Context, pool *pgxpool.Pool) (float64, error) {
 		q, err := newQueue(ctx, pool)
 		if err != nil {
 			return 0, err
 		}
-		for passedCount := 0; passedCount < churnCount; passedCount += *jobCount {
-			if err := loadJobs(ctx, q, *jobCount); err != nil {
-				return 0, err
-			}
-			if _, err := q.consume(ctx, *jobCount); err != nil {
-				return 0, err
-			}
-		}
-		if err := loadJobs(ctx, q, backlogCount); err != nil {
-			return 0, err
-		}
-		duration, err := q.consume(ctx, *jobCount)
-		return float64(*jobCount) / duration.Seconds(), err
+		return measureBacklog(ctx, q, backlogCount)
 	}
+}
+
+func measureBacklog(ctx context.Context, q queue, backlogCount int) (float64, error) {
+	if err := loadJobs(ctx, q, backlogCount); err != nil {
+		return 0, err
+	}
+	duration, err := q.consume(ctx, *jobCount)
+	return float64(*jobCount) / duration.Seconds(), err
 }
 
 // job is the payload of both sides.

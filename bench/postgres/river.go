@@ -17,12 +17,12 @@ import (
 type riverTuner struct{ bestWorkerCount int }
 
 // measureRate is the package's measureRate for River. Its first trial is preceded by one on a plain backlog for each candidate.
-func (r *riverTuner) measureRate(backlogCount, churnCount int) trial {
+func (r *riverTuner) measureRate(backlogCount int) trial {
 	return func(ctx context.Context, pool *pgxpool.Pool) (float64, error) {
 		if r.bestWorkerCount == 0 {
 			bestRate := 0.0
 			for _, workerCount := range []int{500, 2000, river.QueueNumWorkersMax} {
-				rate, err := runInSchema(ctx, measureRate(newRiverQueue(workerCount), *jobCount, 0))
+				rate, err := runInSchema(ctx, measureRate(newRiverQueue(workerCount), *jobCount))
 				if err != nil {
 					return 0, err
 				}
@@ -32,7 +32,7 @@ func (r *riverTuner) measureRate(backlogCount, churnCount int) trial {
 				}
 			}
 		}
-		return measureRate(newRiverQueue(r.bestWorkerCount), backlogCount, churnCount)(ctx, pool)
+		return measureRate(newRiverQueue(r.bestWorkerCount), backlogCount)(ctx, pool)
 	}
 }
 
