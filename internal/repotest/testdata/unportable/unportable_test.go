@@ -1,0 +1,3 @@
+package unportable_test
+
+func getByteLimit() int { return 1 << 40 }
