@@ -15,6 +15,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/kafka"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stream"
@@ -67,7 +68,7 @@ type incidentSimulation struct {
 // valid record must be done within healthyTimeout or recoveryTimeout. One may be dead-lettered only if all its attempts fail while
 // a partial outage still resembles poison.
 func TestIncidentSimulation(t *testing.T) {
-	for seed := range *seedCount {
+	for seed := range flowtest.LimitIfShort(*seedCount, 2) {
 		incident := incidents[seed%len(incidents)]
 		t.Run(fmt.Sprintf("seed=%d/%s", seed, incident.name), func(t *testing.T) {
 			t.Parallel()

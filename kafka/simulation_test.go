@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/kafka"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stream"
@@ -48,7 +49,7 @@ func isOversized(offset int64) bool { return offset%50 == 49 }
 // No commit may pass a record
 // that is not done, no record may start before its key's earlier ones are done, and in the end everything must be committed.
 func TestSimulation(t *testing.T) {
-	for seed := range *seedCount {
+	for seed := range flowtest.LimitIfShort(*seedCount, 3) {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
 			t.Parallel()
 			runWithCluster(t, simulatedPartitionCount, func(c *cluster) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
 	"github.com/sluice/sluice/stages"
@@ -131,6 +132,7 @@ func TestDeferredMessageReachesItsCallbackUnchanged(t *testing.T) {
 }
 
 func TestWaitingMessagesShareRequests(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for messageCount, limit := range map[int]float64{1: 320, 900: 40} {
 		runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {
 			env.addConsumer(0, 1)
@@ -153,6 +155,7 @@ func TestWaitingMessagesShareRequests(t *testing.T) {
 }
 
 func TestEarlyCopiesDoNotDelayADueMessageBehindOneSlowWorker(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {
 		messages, start := make([]sqs.Outgoing, 3000), time.Now()
 		for i := range messages {

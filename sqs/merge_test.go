@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
 	"github.com/sluice/sluice/stages"
@@ -48,6 +49,7 @@ func samplePeakInFlightOfQueues(queues []*sqstest.Queue, d time.Duration) (peak 
 }
 
 func TestMergedQueuesShareOneDemand(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for name, merge := range mergeFuncs {
 		limit := 250.0
 		if name == "MergePriority" {
@@ -70,6 +72,7 @@ func TestMergedQueuesShareOneDemand(t *testing.T) {
 }
 
 func TestIdleQueuesLeaveTheirShareToABusyOne(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for name, merge := range mergeFuncs {
 		t.Run(name, func(t *testing.T) {
 			runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {

@@ -154,6 +154,7 @@ func TestFullBufferFailsWithinTheRetryTimeOfAnOutage(t *testing.T) {
 }
 
 func TestProducerSurvivesASuddenDropInBandwidth(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	synctest.Test(t, func(t *testing.T) {
 		is := is.New(t)
 		h := newProducerHarness(t, "q", sqstest.QueueConfig{})

@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 	"github.com/matryer/is"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
 )
@@ -144,6 +145,7 @@ func TestSendToAMissingQueueFailsImmediatelyAndCreatesNothing(t *testing.T) {
 }
 
 func TestBatchesAreSplitByBytesAndOnlyOversizedMessagesFail(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for _, limit := range []int{1 << 20, 256 << 10} {
 		synctest.Test(t, func(t *testing.T) {
 			is := is.New(t)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
 	"github.com/sluice/sluice/stages"
@@ -87,6 +88,7 @@ func TestRedriveDryRunMovesNothing(t *testing.T) {
 }
 
 func TestRedriveKeepsItsRateAndExtendsWhatItHolds(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for _, messagesPerSecond := range []float64{0.5, 25, 400} {
 		runRedriveTest(t, "", func(env *testEnv, destination *sqstest.Queue) {
 			env.sendNumbered(2000)

@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/sqs/types"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
 	"github.com/sluice/sluice/stages"
@@ -64,6 +65,7 @@ func TestARelayDeletesAnInputOnlyAfterItsOutputIsConfirmed(t *testing.T) {
 }
 
 func TestARelayCostsUnderAThirdOfARequestPerMessage(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {
 		env.sendNumbered(5000)
 		out := env.addRelay("out", sqstest.QueueConfig{})

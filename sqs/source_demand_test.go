@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/ordering"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
@@ -25,6 +26,7 @@ func (env *testEnv) samplePeakInFlight(d time.Duration) (peak int) {
 }
 
 func TestABacklogCostsAFifthOfARequestPerMessage(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {
 		env.sendNumbered(10_000)
 		env.addConsumer(10*time.Millisecond, 64)
@@ -35,6 +37,7 @@ func TestABacklogCostsAFifthOfARequestPerMessage(t *testing.T) {
 }
 
 func TestUnevenJobsKeepTheWorkersBusy(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {
 		env.sendNumbered(6000)
 		var busy atomic.Int64
@@ -66,6 +69,7 @@ func TestSlowWorkersHoldFewMessages(t *testing.T) {
 }
 
 func TestAnEmptyQueueAfterABurstIsPolledRarely(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {
 		env.sendNumbered(5000)
 		env.addConsumer(0, 64)
@@ -93,6 +97,7 @@ func TestAnIdleSourceKeepsOneLongPollAndScalesUpUnderABurst(t *testing.T) {
 }
 
 func TestReceiveConcurrencyRecoversAfterSlowResponsesAndFailures(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {
 		env.sendNumbered(30_000)
 		env.addConsumer(0, 64)
@@ -109,6 +114,7 @@ func TestReceiveConcurrencyRecoversAfterSlowResponsesAndFailures(t *testing.T) {
 }
 
 func TestEachBurstIsConsumedAsFastAsTheFirst(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {
 		env.addConsumer(0, 64)
 		env.startPipeline()
@@ -197,6 +203,7 @@ func TestEmptyQueuesDoNotStarveABusyOne(t *testing.T) {
 }
 
 func TestBusyQueuesShareWorkersByWeightThroughAnyStages(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for _, c := range []struct{ maps, workers int }{{0, 10}, {5, 10}, {0, 1}, {5, 1}} {
 		runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {
 			env.sendNumbered(3000)

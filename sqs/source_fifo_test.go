@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/ordering"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
@@ -169,6 +170,7 @@ func TestABatchDoesNotWaitForAGroupWhenResponsesAreShort(t *testing.T) {
 }
 
 func TestBatchesStayFullBeforeASlowSink(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for _, wait := range []time.Duration{50 * time.Millisecond, time.Second} {
 		runInEnv(t, "q.fifo", sqstest.QueueConfig{}, func(env *testEnv) {
 			env.sendGroups(640, 5)

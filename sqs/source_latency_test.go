@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
 	"github.com/sluice/sluice/stages"
@@ -15,6 +16,7 @@ import (
 
 // The round trip is 20 ms, so no message can start in less than 10 ms.
 func TestArrivingMessagesFindAnOpenPoll(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for name, c := range map[string]struct {
 		burstCount, burstSize              int
 		interval                           time.Duration

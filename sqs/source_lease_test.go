@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
 	"github.com/sluice/sluice/stages"
@@ -92,6 +93,7 @@ func TestALostLeaseCancelsItsCallbackAndAnExpiredMessageIsNotStarted(t *testing.
 }
 
 func TestThousandsOfLeasesAreExtendedInBatchesAndNeverShortened(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for _, c := range []struct {
 		visibility time.Duration
 		denied     bool

@@ -43,6 +43,7 @@ func TestShortResponsesKeepTheWorkersBusy(t *testing.T) {
 }
 
 func TestJitterIsNotTakenForCongestion(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for _, meanDelay := range []time.Duration{10 * time.Millisecond, 40 * time.Millisecond} {
 		runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {
 			const messageCount = 12_000
@@ -59,6 +60,7 @@ func TestJitterIsNotTakenForCongestion(t *testing.T) {
 }
 
 func TestASteadyStreamIsNotSplitOverManyReceives(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for _, c := range []struct {
 		interval, clockOffset time.Duration
 		maxReceivesPerMessage float64
@@ -84,6 +86,7 @@ func TestASteadyStreamIsNotSplitOverManyReceives(t *testing.T) {
 }
 
 func TestASteadyStreamWithShortResponsesIsKeptUpWith(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {
 		env.server.SetResponseSize(1, 3, 1)
 		env.addConsumer(10*time.Millisecond, 64)
@@ -99,6 +102,7 @@ func TestASteadyStreamWithShortResponsesIsKeptUpWith(t *testing.T) {
 }
 
 func TestADeepBacklogIsReachedWithinAFewRoundTrips(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {
 		const roundTrip = 150 * time.Millisecond
 		env.server.SetLatency(roundTrip)
@@ -120,6 +124,7 @@ func TestBusyWorkersHaveFewRoundTripsOfMessagesWaiting(t *testing.T) {
 }
 
 func TestReceivesFollowAQuota(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for _, roundTrip := range []time.Duration{2 * time.Millisecond, 20 * time.Millisecond} {
 		runInEnv(t, "q.fifo", sqstest.QueueConfig{CallsPerSecond: 100}, func(env *testEnv) {
 			env.server.SetLatency(roundTrip)
@@ -134,6 +139,7 @@ func TestReceivesFollowAQuota(t *testing.T) {
 }
 
 func TestReceivesFollowTheBandwidth(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for _, c := range []struct{ messageCount, bodySize, bytesPerSecond int }{{1000, 25_000, 1_250_000}, {40, 200_000, 125_000}} {
 		runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {
 			env.server.SetBandwidth(c.bytesPerSecond)
@@ -147,6 +153,7 @@ func TestReceivesFollowTheBandwidth(t *testing.T) {
 }
 
 func TestMaxBytesHoldsWhenMessagesSuddenlyGrow(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	const maxBytes, bodySize = 4 << 20, 32 << 10
 	for _, isWeighed := range []bool{false, true} {
 		runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {

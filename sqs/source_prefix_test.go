@@ -11,6 +11,7 @@ import (
 
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
 	"github.com/sluice/sluice/stages"
@@ -209,6 +210,7 @@ func TestPrefixQueuesShareOneDemandEvenly(t *testing.T) {
 }
 
 func TestOneBusyQueueAmongIdleOnesRunsAsFastAndCheaplyAsASource(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for _, jobDuration := range []time.Duration{10 * time.Millisecond, 500 * time.Millisecond} {
 		runInEnv(t, "tenant-busy", sqstest.QueueConfig{}, func(env *testEnv) {
 			env.createTenantQueues(30)

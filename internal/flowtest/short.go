@@ -8,3 +8,11 @@ func SkipIfShort(t *testing.T) {
 		t.Skip("skipped with -short")
 	}
 }
+
+// LimitIfShort returns size, such as a number of seeds, but at most shortLimit with -short.
+func LimitIfShort[N int | uint64](size, shortLimit N) N {
+	if testing.Short() {
+		return min(size, shortLimit)
+	}
+	return size
+}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/matryer/is"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/internal/health"
 	"github.com/sluice/sluice/internal/lease"
 	"github.com/sluice/sluice/stream"
@@ -82,6 +83,7 @@ func (table *testTable) getTimeUntilVisible(m *testMessage) time.Duration {
 }
 
 func TestSuspendedLeasesAreExtendedInLongStepsAndFullRequests(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	for _, interval := range []time.Duration{0, 300 * time.Millisecond} {
 		synctest.Test(t, func(t *testing.T) {
 			is, table, start := is.New(t), newTestTable(t), time.Now()

@@ -16,6 +16,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs/sqstest"
 )
 
@@ -42,6 +43,7 @@ const (
 // TestSimulation runs the seeds on all cores. With -v it prints how often each check applied.
 func TestSimulation(t *testing.T) {
 	defer debug.SetGCPercent(debug.SetGCPercent(800)) // the live heap is small, so the default collects too often
+	*seeds = flowtest.LimitIfShort(*seeds, 60)
 	total := summary{seedCounts: map[string]int{}}
 	var startedSeeds atomic.Uint64
 	var workers sync.WaitGroup

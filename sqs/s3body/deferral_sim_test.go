@@ -19,6 +19,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/s3body"
 	"github.com/sluice/sluice/sqs/sqstest"
@@ -66,7 +67,7 @@ type process struct {
 }
 
 func TestCrashesBetweenTheCopyAndTheDeleteLoseNothing(t *testing.T) {
-	for seed := range uint64(*seedCount) {
+	for seed := range uint64(flowtest.LimitIfShort(*seedCount, 1)) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			runInEnv(t, s3body.Config{Threshold: 1000, Remove: true}, func(env *testEnv) {
 				s := &crashSimulation{

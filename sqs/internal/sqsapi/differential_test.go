@@ -19,6 +19,7 @@ import (
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/matryer/is"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs/sqstest"
 )
 
@@ -69,7 +70,7 @@ func TestDifferentialTestUsesEveryFieldOfFault(t *testing.T) {
 }
 
 func TestTransportsAgreeOnTheEmulator(t *testing.T) {
-	for seed := range 6 * len(clientVariants) {
+	for seed := range flowtest.LimitIfShort(6, 1) * len(clientVariants) {
 		compareTranscripts(t, seed, func(transportName string) (lines []string) {
 			synctest.Test(t, func(t *testing.T) {
 				random := rand.New(rand.NewPCG(uint64(seed), 0))

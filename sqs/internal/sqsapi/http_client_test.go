@@ -22,6 +22,7 @@ import (
 	"github.com/aws/smithy-go/middleware"
 	"github.com/matryer/is"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs/sqstest"
 )
 
@@ -87,6 +88,7 @@ func (r whitespaceReader) Read(buffer []byte) (int, error) {
 }
 
 func TestResponseSizeIsBounded(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	runForEachTransport(t, func(t *testing.T, transportName string) {
 		for contentLength, maxByteCount := range map[int64]int{-1: maxResponseSize + len(whitespace), 1 << 40: 0} {
 			is := is.New(t)

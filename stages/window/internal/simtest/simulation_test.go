@@ -18,6 +18,7 @@ import (
 	awssqs "github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/matryer/is"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
 	"github.com/sluice/sluice/stages"
@@ -70,7 +71,7 @@ func runOnEachStore(t *testing.T, test func(*simulation, *is.I)) {
 }
 
 func runSeeds(t *testing.T, queueNames []string, newStore func(*testing.T) storage.Store, test func(*simulation, *is.I)) {
-	for seed := range uint64(*seedCount) {
+	for seed := range uint64(flowtest.LimitIfShort(*seedCount, 1)) {
 		queueName := queueNames[int(seed)%len(queueNames)]
 		t.Run(fmt.Sprintf("seed=%d/%s", seed, queueName), func(t *testing.T) {
 			var store *virtualStore
