@@ -112,14 +112,14 @@ func (graph *testGraph) assertOnlyOneFailure(is *is.I, err error, reason string)
 	}
 }
 
-// runOnGraphs runs f on every graph that filter accepts, or on all graphs if filter is nil.
+// runOnGraphs runs f on every graph that filter accepts, or on all graphs if filter is nil. With -short, each has three workers.
 func runOnGraphs(t *testing.T, filter func(*testGraph) bool, f func(*is.I, *testGraph)) {
 	for _, s := range sourceCases {
 		for _, o := range operatorCases {
 			for _, e := range sinkCases {
 				for _, workers := range []int{1, 3, 16} {
 					graph := &testGraph{source: s, operator: o, sink: e, workers: workers}
-					if s.singleWorkerCount && workers != 3 || filter != nil && !filter(graph) {
+					if (s.singleWorkerCount || testing.Short()) && workers != 3 || filter != nil && !filter(graph) {
 						continue
 					}
 					name := fmt.Sprintf("%s/%s/%s/%d", s.name, o.name, e.name, workers)

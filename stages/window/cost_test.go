@@ -11,6 +11,7 @@ import (
 
 	"github.com/matryer/is"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/stages/window"
 	"github.com/sluice/sluice/stages/window/internal/windowtest"
 	"github.com/sluice/sluice/stages/window/memstore"
@@ -112,6 +113,7 @@ func TestSlidingWindowsShareNoMemory(t *testing.T) {
 }
 
 func TestASessionOfRegularlyLateEventsGivesFewResults(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	runInBubble(t, func(t *testing.T, is *is.I) {
 		const eventCount = 1000
 		c, p, input := &counter{}, newPipeline(), make(chan event)

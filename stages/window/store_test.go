@@ -13,6 +13,7 @@ import (
 
 	"github.com/matryer/is"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stages/window"
 	"github.com/sluice/sluice/stages/window/internal/windowtest"
@@ -256,6 +257,7 @@ func TestAJoinSplitsABatchWithManyPairs(t *testing.T) {
 }
 
 func TestALongShuffledBacklogRereadsEachMemberOnlyAFewTimes(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	runInBubble(t, func(t *testing.T, is *is.I) {
 		events := windowtest.GenerateEvents(rand.New(rand.NewPCG(1, 2)), 6000, 1, pastTime, 10*time.Minute)
 		store := &windowtest.FaultyStore{Store: memstore.New()}
