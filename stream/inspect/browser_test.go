@@ -21,8 +21,8 @@ import (
 	"github.com/sluice/sluice/stream/inspect"
 )
 
-// readDelay is the browser's virtual time between loading the pages and reading them.
-const readDelay = 8 * time.Second
+// virtualTimeBudget is the browser's virtual time in which all pages must have been read.
+const virtualTimeBudget = 2 * time.Minute
 
 var windowWidths = map[string]int{"laptop": 1366, "phone": 390}
 
@@ -67,7 +67,7 @@ func runBrowser(t *testing.T, url string, flags ...string) string {
 	defer cancel()
 	flags = append(flags, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
 		"--disable-component-update", "--disable-sync", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-		"--user-data-dir="+t.TempDir(), fmt.Sprint("--virtual-time-budget=", (readDelay+5*time.Second).Milliseconds()))
+		"--user-data-dir="+t.TempDir(), fmt.Sprint("--virtual-time-budget=", virtualTimeBudget.Milliseconds()))
 	if os.Geteuid() == 0 {
 		flags = append(flags, "--no-sandbox") // Chromium does not start as root without it
 	}
@@ -93,7 +93,7 @@ func viewPages(t *testing.T, recordings map[string][]recordedResponse) (views ma
 		}
 	}
 	mux.HandleFunc("/{$}", func(w http.ResponseWriter, _ *http.Request) {
-		fmt.Fprintf(w, "%s<script>const readDelay = %d;\n%s</script>", document, readDelay.Milliseconds(), framesScript)
+		fmt.Fprintf(w, "%s<script>%s</script>", document, framesScript)
 	})
 	server := httptest.NewServer(mux)
 	defer server.Close()

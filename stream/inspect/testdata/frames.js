@@ -1,4 +1,4 @@
-// Reads each frame when its page has polled for readDelay, and writes the results to the document as JSON.
+// Reads each frame when its page has made enough polls, and writes the results to the document as JSON.
 function readFrame({ contentDocument: page, contentWindow: view }) {
   const listTexts = (selector) => [...page.querySelectorAll(selector)].map((element) => element.textContent);
   const boxes = [...page.querySelectorAll(".stage")].map((card) => card.getBoundingClientRect());
@@ -30,17 +30,31 @@ function readFrame({ contentDocument: page, contentWindow: view }) {
   return new Promise((resolve) => setTimeout(() => resolve({ ...result, UnfoldedDetails: listTexts(".details")[0] }), 2000));
 }
 
-// After the first polls, each page is scrolled to its end. A frame's name can also ask for a selection, or to be hidden.
-setTimeout(() => {
-  for (const { name, contentDocument: page, contentWindow: view } of document.querySelectorAll("iframe")) {
-    view.scrollTo(0, page.body.scrollHeight);
-    if (name.includes("selected")) view.getSelection().selectAllChildren(page.querySelector(".stage h4"));
-    if (name.includes("hidden")) Object.defineProperty(page, "hidden", { value: true });
-  }
-}, 3000);
+// waitForPolls resolves when the page in view starts its count-th next poll. It has then rendered the earlier ones.
+function waitForPolls(view, count) {
+  const { fetch } = view;
+  return new Promise((resolve) => {
+    view.fetch = (...args) => {
+      if (--count === 0) resolve();
+      return fetch.apply(view, args);
+    };
+  });
+}
 
-setTimeout(async () => {
-  const frames = [...document.querySelectorAll("iframe")];
-  const views = await Promise.all(frames.map(async (frame) => [frame.name, await readFrame(frame)]));
+// After its first polls, the page is scrolled to its end. A frame's name can also ask for a selection, or to be hidden.
+async function viewFrame(frame) {
+  const { name, contentDocument: page, contentWindow: view } = frame;
+  await waitForPolls(view, 2);
+  view.scrollTo(0, page.body.scrollHeight);
+  if (name.includes("selected")) view.getSelection().selectAllChildren(page.querySelector(".stage h4"));
+  if (name.includes("hidden")) Object.defineProperty(page, "hidden", { value: true });
+  await waitForPolls(view, 5); // some recordings change at their sixth response
+  const result = await readFrame(frame);
+  frame.remove();
+  return [name, result];
+}
+
+addEventListener("load", async () => {
+  const views = await Promise.all([...document.querySelectorAll("iframe")].map(viewFrame));
   document.querySelector("output").textContent = JSON.stringify(Object.fromEntries(views));
-}, readDelay);
+});
