@@ -239,3 +239,33 @@ func TestClaimsAndSettlementsReadFewRowsOfALongBacklog(t *testing.T) {
 		t.Errorf("at most 400 claimed rows cost %d reads", readCount)
 	}
 }
+
+func TestARowThatCommitsBehindTheCursorIsClaimed(t *testing.T) {
+	is, d := is.New(t), newTestDriver(t)
+	enqueueLate := func(body string) (commit func()) {
+		tx, err := d.pool.Begin(t.Context())
+		is.NoErr(err)
+		t.Cleanup(func() { _ = tx.Rollback(context.Background()) })
+		is.NoErr(Enqueue(t.Context(), tx, "jobs", Message{Body: []byte(body)}))
+		return func() { is.NoErr(tx.Commit(t.Context())) }
+	}
+	claimOne := func(timeToRescan time.Duration) string {
+		request := newRequest()
+		if request.MaxCount = 1; !d.cursor.expiresAt.IsZero() {
+			d.cursor.expiresAt = time.Now().Add(timeToRescan)
+		}
+		_, summary := receiveEntries(t, d, request)
+		return summary
+	}
+	commitFirst, commitSecond := enqueueLate("first"), enqueueLate("second")
+	is.NoErr(Enqueue(t.Context(), d.pool, "jobs", Message{Body: []byte("a")}, Message{Body: []byte("b")}, Message{Body: []byte("c")}))
+
+	is.Equal(claimOne(time.Hour), "a:1")
+	commitFirst()
+	is.Equal(claimOne(time.Hour), "b:1")
+	is.Equal(claimOne(0), "first:1") // although the backlog lasts
+	is.Equal(claimOne(time.Hour), "c:1")
+	commitSecond()
+	is.Equal(claimOne(time.Hour), "second:1") // nothing is after the cursor
+	is.Equal(claimOne(time.Hour), "")
+}

@@ -30,7 +30,7 @@ CREATE TABLE sluice_messages (
 	attributes    text NOT NULL DEFAULT '',                           -- encoded as a URL's query
 	body          bytea NOT NULL,
 	PRIMARY KEY (queue, key, id) INCLUDE (available_at, due_at)
-) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_index_cleanup = on);
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0, vacuum_index_cleanup = on);
 CREATE INDEX sluice_messages_unordered ON sluice_messages (queue, available_at, id) WHERE key = '';
 
 CREATE TABLE sluice_key_leases (

@@ -83,6 +83,7 @@ type driver struct {
 	// Only Receive uses these.
 	isSchemaChecked bool
 	claimsRunsFirst bool
+	cursor          claimCursor
 	rotation        keyRotation
 	// isRotationEmpty says that nothing was in flight or claimed since the current rotation over the keys began.
 	isRotationEmpty bool

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	churnRowCount = 1_000_000
+	churnRowCount    = 1_000_000
+	churnLogInterval = 200_000
 	// maxChurnBacklog is how far the producer may be ahead of the consumer.
 	maxChurnBacklog = 20_000
 )
@@ -65,12 +66,17 @@ func (q sluiceQueue) runChurn(ctx context.Context) error {
 		return err
 	})
 	group.Go(func() error {
+		loggedAt := time.Now()
 		for start := 0; start < churnRowCount; start += loadChunkSize {
 			for start-int(doneCount.Load()) >= maxChurnBacklog && ctx.Err() == nil {
 				time.Sleep(5 * time.Millisecond)
 			}
 			if err := q.load(ctx, start, start+loadChunkSize); err != nil {
 				return err
+			}
+			if end := start + loadChunkSize; end%churnLogInterval == 0 {
+				log.Printf("%d jobs of churn, at %.0f jobs/s", end, churnLogInterval/time.Since(loggedAt).Seconds())
+				loggedAt = time.Now()
 			}
 		}
 		return nil
