@@ -37,6 +37,13 @@ func (s *fetchSizer) OnFetchBatchRead(_ kgo.BrokerMetadata, _ string, _ int32, b
 	s.maxBatchBytes = max(s.maxBatchBytes, batchBytes)
 }
 
+// estimateBatchMemory returns the size in memory of the largest recent batch.
+func (s *fetchSizer) estimateBatchMemory() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return int(float64(s.maxBatchBytes) * float64(s.memoryBytes) / float64(max(1, s.compressedBytes)))
+}
+
 // computePartitionLimit returns how much to request of a partition, so that its records take about memoryBytes.
 //
 // The conversion excludes no recent batch, because a broker returns only one batch above the limit in each response.

@@ -25,6 +25,7 @@ func TestTheFetchLimitFollowsTheCompressionButAdmitsRecentBatches(t *testing.T) 
 	is.Equal(sizer.computePartitionLimit(1), int32(minPartitionFetchBytes))
 
 	readBatches(1, 512<<10, 4<<20)
+	is.Equal(sizer.estimateBatchMemory(), 4<<20)
 	is.Equal(sizer.computePartitionLimit(1<<20), int32(512<<10))
 	is.Equal(sizer.computePartitionLimit(256<<10), int32(256<<10))
 

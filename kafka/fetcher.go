@@ -36,7 +36,7 @@ type fetcher struct {
 	unfinished  partitionID // the partition in whose records the last poll ended
 	polledAt    time.Time
 	replanTimer *time.Timer
-	flow        broker.Flow // of the last dispatch; the source's assignmentMu guards it
+	flow        broker.Flow // of the last dispatch, which writes it under the source's assignmentMu
 }
 
 func (s *source) fetchUntilDrain(client *kgo.Client) {
@@ -89,8 +89,10 @@ func (f *fetcher) poll(ctx context.Context, recordCount int) (int, error) {
 	if dispatcher.Wait(); ctx.Err() != nil {
 		return 0, nil
 	}
-	if f.polledAt = time.Now(); f.client.BufferedFetchRecords() == 0 {
-		runtime.Gosched() // the poll has queued the client's fetch goroutine behind this one, and its request should overlap the staging
+	// Emptying the client's buffer has queued its fetch goroutine behind this one. The next request should overlap the staging,
+	// unless the source is at capacity: the request should then omit the partitions that these records fill.
+	if f.polledAt = time.Now(); f.client.BufferedFetchRecords() == 0 && !f.flow.IsAtCapacity {
+		runtime.Gosched()
 	}
 	f.stageFetches(fetches, recordCount)
 	return fetches.NumRecords(), nil
@@ -148,7 +150,7 @@ func (f *fetcher) dispatch(demand broker.Demand) (recordCount int, _ broker.Flow
 	defer f.assignmentMu.Unlock()
 	f.deliverStaged(demand)
 	refillThreshold := f.runtime.GetDemand().Waiting / 2
-	plan := f.tracker.planFetches(demand.SuspendedBytes, f.unfinished, refillThreshold == 0)
+	plan := f.tracker.planFetches(demand.SuspendedBytes, f.sizer.estimateBatchMemory(), f.unfinished, refillThreshold == 0)
 	if len(plan.toPause) > 0 {
 		f.client.PauseFetchPartitions(groupByTopic(plan.toPause))
 	}

@@ -92,12 +92,13 @@ type fetchPlan struct {
 	isAtCapacity bool
 }
 
-// planFetches decides which partitions are fetched. The client's buffer holds more records of the partition unfinished, which
-// a pause would discard. isPipelineIdle says that the pipeline has no delivered record to start.
+// planFetches decides which partitions are fetched. batchBytes is the size in memory of a large batch. The client's buffer holds
+// more records of the partition unfinished, which a pause would discard. isPipelineIdle says that the pipeline has no delivered
+// record to start.
 //
 // Each pause also discards the partition's part of the response in transit, which is then fetched again. So a partition is paused
 // only when it is full, and resumed only when it needs records. Between those levels, it receives what is polled for others.
-func (t *tracker) planFetches(suspendedBytes int, unfinished partitionID, isPipelineIdle bool) (plan fetchPlan) {
+func (t *tracker) planFetches(suspendedBytes, batchBytes int, unfinished partitionID, isPipelineIdle bool) (plan fetchPlan) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	// One poll can take a partition half of a share beyond its budget, so a quarter of the limit stays outside the budget.
@@ -118,9 +119,11 @@ func (t *tracker) planFetches(suspendedBytes int, unfinished partitionID, isPipe
 	}
 	now := time.Now()
 	for id, p := range t.partitions {
-		availableBytes, needsRecords := sizes.getAvailable(p.inFlight.bytes+p.staged.bytes, 1), p.staged.bytes < prefetchBytes
-		// What is staged estimates the partition's part of the next response, which is at least one batch of any size.
-		isFull := availableBytes == 0 || !needsRecords && (p.isPaused || id != unfinished && p.staged.bytes >= min(availableBytes, maxStagedBytes))
+		usedBytes := p.inFlight.bytes + p.staged.bytes
+		availableBytes, needsRecords := sizes.getAvailable(usedBytes, 1), p.staged.bytes < prefetchBytes
+		// Beyond its share, a partition is fetched only if its part of a response, which is at least one batch, would fit.
+		isNearLimit := usedBytes > sizes.share && availableBytes < max(batchBytes, plan.partitionBytes) || p.staged.bytes >= maxStagedBytes
+		isFull := availableBytes == 0 || isNearLimit && id != unfinished || p.isPaused && !needsRecords
 		plan.isAtCapacity = plan.isAtCapacity || isFull || p.firstStaged != nil
 		if !isFull {
 			plan.pollBytes, plan.needsRecords = min(plan.pollBytes, availableBytes), plan.needsRecords || needsRecords
