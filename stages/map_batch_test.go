@@ -105,6 +105,22 @@ func TestRetryOfMapBatchPassesOnlyFailedMembersAndKeepsOrder(t *testing.T) {
 	})
 }
 
+func TestGoexitInALaterAttemptFailsOnlyTheMembersOfThatAttempt(t *testing.T) {
+	flowtest.RunTest(t, func(t *testing.T, h *flowtest.Harness) {
+		is := is.New(t)
+		b, in := h.AddBroker(4)
+		got := flowtest.AddRecordingSink(h, stages.MapBatch(in, 4, time.Second, func(_ context.Context, batch []int) ([]int, error) {
+			if len(batch) < 4 {
+				runtime.Goexit()
+			}
+			return batch, stream.Partial(map[int]error{2: errInjected})
+		}, stream.Intercept(stages.Retry(3, ms))))
+		is.NoErr(h.Run())
+		is.Equal(got.All(), []int{0, 1, 3})
+		is.Equal(b.GetOutcomeCodes(), "ddfd")
+	})
+}
+
 func TestMapBatchResultOfWrongLengthFailsBatch(t *testing.T) {
 	for name, test := range map[string]struct {
 		resultCount int

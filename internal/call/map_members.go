@@ -13,7 +13,6 @@ import (
 // The other members are settled as by Consume. The item must be indexable.
 func MapMembers[A, B any](invoker *Invoker, item *ack.Item[[]A], output *engine.Edge[B], fn func(context.Context, []A) ([]B, error)) {
 	c := invoker.beginCall(item.Handle, false)
-	defer c.scope.Close()
 	var (
 		results      []B           // of the last attempt on the whole batch, by index
 		retryResults map[*member]B // of the attempts on some members
@@ -47,14 +46,7 @@ func MapMembers[A, B any](invoker *Invoker, item *ack.Item[[]A], output *engine.
 		}
 	}
 
-	c.maxDepth = 1
-	err := attemptMembers(c, item.Value, attempt)
-	if err == nil && c.result == nil && c.hasSucceeded {
-		invoker.RecordSuccess(item.Handle)
-		writeAll()
-		return
-	}
-	concludeMembers(c, item.Value, attempt, err, func(m *member) {
+	forward := func(m *member) {
 		if m == &c.result.root {
 			writeAll()
 		} else if result, ok := retryResults[m]; ok {
@@ -62,5 +54,14 @@ func MapMembers[A, B any](invoker *Invoker, item *ack.Item[[]A], output *engine.
 		} else {
 			output.Put(ack.Item[B]{Value: results[m.index], Handle: m.handle})
 		}
-	})
+	}
+	defer endCall(c, item, forward)
+	c.maxDepth = 1
+	err := attemptMembers(c, item.Value, attempt)
+	if err == nil && c.result == nil && c.hasSucceeded {
+		invoker.RecordSuccess(item.Handle)
+		writeAll()
+		return
+	}
+	concludeMembers(c, item.Value, attempt, err, forward)
 }

@@ -17,7 +17,8 @@ var errNotCalled = errors.New("an interceptor returned nil without calling the c
 type result struct {
 	root member
 	// lastErr is the error that describes root: the last attempt's, or what an interceptor made of it.
-	lastErr error
+	lastErr   error
+	isSettled bool
 }
 
 // applyError makes the members agree with err, which an interceptor has returned in place of lastErr.
@@ -183,6 +184,7 @@ func (c *Context) applyDiscards() {
 // does so before a successor can start. If forward is not nil, it receives the members that have succeeded.
 func (c *Context) settleResult(forward func(*member)) {
 	root, stage := &c.result.root, c.invoker.stage
+	c.result.isSettled = true
 	var retried []ack.Item[ack.Status]
 	for _, group := range root.listFailures() {
 		handle, status := c.resolveFailure(group)

@@ -115,7 +115,7 @@ func Consume[T any](invoker *Invoker, item *ack.Item[T], fn func(context.Context
 
 func consumeInContext[T any](invoker *Invoker, item *ack.Item[T], fn func(context.Context, T) error) {
 	c := invoker.beginCall(item.Handle, true)
-	defer c.scope.Close()
+	defer endCall(c, item, nil)
 	var err error
 	if len(invoker.chain) == 0 {
 		err = recordAttempt(c, item.Value, fn(c, item.Value))
@@ -129,6 +129,20 @@ func consumeInContext[T any](invoker *Invoker, item *ack.Item[T], fn func(contex
 	}
 	concludeMembers(c, item.Value, fn, err, nil)
 }
+
+// endCall is deferred by a call that can make several attempts on a batch. If a later attempt has called runtime.Goexit, it fails only the
+// members of that attempt, so that those which are done do not run again.
+func endCall[T any](c *Context, item *ack.Item[T], forward func(*member)) {
+	defer c.scope.Close()
+	if r := c.result; r != nil && r.root.members != nil && !r.isSettled {
+		item.Handle = settledHandle{}
+		c.value, c.hasValue = item.Value, true
+		c.concludeOutsideCallback(recordAttempt(c, item.Value, failure.NewPanicError(nil)), forward)
+	}
+}
+
+// settledHandle replaces the handle of an item that was settled while its worker exited.
+type settledHandle struct{ ack.Handle }
 
 // attemptMembers calls fn through the interceptors, with value or with the members of it that need another attempt.
 func attemptMembers[T any](c *Context, value T, fn func(context.Context, T) error) error {
@@ -186,17 +200,22 @@ func Finish[T any](invoker *Invoker, handle ack.Handle, value T, err error, caus
 	}
 	c := invoker.beginCall(handle, true)
 	defer c.scope.Close()
-	c.isEvidence, c.isSink, c.isOutsideCallback = cause >= InCallback, engine.IsSink(invoker.stage), true
+	c.isEvidence, c.isSink = cause >= InCallback, engine.IsSink(invoker.stage)
 	c.value, c.hasValue = value, cause == InFunction || cause == InCallback
-	err = recordAttempt(c, value, err)
+	c.concludeOutsideCallback(recordAttempt(c, value, err), nil)
+}
+
+// concludeOutsideCallback shows err to the interceptors that handle all failures, and settles.
+func (c *Context) concludeOutsideCallback(err error, forward func(*member)) {
+	c.isOutsideCallback = true
 	// The settlement is deferred, so that it happens even if a handler calls runtime.Goexit.
 	defer func() {
 		c.syncResult(err)
 		c.applyDiscards()
-		c.settleResult(nil)
+		c.settleResult(forward)
 	}()
 	if original := err; !failure.Classify(err).Released {
-		err = c.intercept(invoker.failureChain, func(context.Context) error { return original })
+		err = c.intercept(c.invoker.failureChain, func(context.Context) error { return original })
 	}
 }
 
@@ -223,5 +242,9 @@ func FailCrashed[T any](invoker *Invoker) func(*ack.Item[T], error) {
 	if invoker.stage.Hints.HasCallback {
 		cause = InCallback
 	}
-	return func(item *ack.Item[T], err error) { Finish(invoker, item.Handle, item.Value, err, cause) }
+	return func(item *ack.Item[T], err error) {
+		if item.Handle != (settledHandle{}) {
+			Finish(invoker, item.Handle, item.Value, err, cause)
+		}
+	}
 }

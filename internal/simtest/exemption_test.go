@@ -117,6 +117,9 @@ func (sim *simulation) applyExemptions() {
 		if m.deleted {
 			continue
 		}
+		if m.predecessor != nil && !m.predecessor.deleted { // SQS delivers nothing of a group before its first message
+			m.lateUntil = max(m.lateUntil, m.predecessor.lateUntil)
+		}
 		if sim.allDisturbedUntil > now {
 			sim.allowRedelivery(m, sim.allDisturbedUntil-now+max(sim.Visibility, suspendedVisibility))
 		}

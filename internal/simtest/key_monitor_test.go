@@ -47,8 +47,7 @@ func (g *keyMonitor) enter(s *stage, p part) {
 	if g.runningCalls[a.key][a.index]++; len(g.runningCalls[a.key]) > g.limit {
 		s.reportMessageViolation("key limit", p.message, "%s began %v in %s while its key was at the limit of %s", s.consumer.name, p, s.name, g.name)
 	}
-	// What is ordered is first successes: runtime.Goexit fails the members that an earlier attempt of the same call has completed.
-	if g.limit == 1 && a.index < g.latest[a.key] && (s.results[p] == 0 || !s.chain.retries) {
+	if g.limit == 1 && a.index < g.latest[a.key] {
 		s.reportMessageViolation("key order", p.message, "%s began %v in %s after a later item of %s", s.consumer.name, p, s.name, g.name)
 	}
 	g.latest[a.key] = a.index

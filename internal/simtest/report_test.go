@@ -71,11 +71,11 @@ func (sim *simulation) logQueueEvents() {
 		return
 	}
 	for _, r := range sim.in.History() {
-		if r.Body != m.getBody() {
+		if r.Body != m.getBody() && !*allEvents {
 			continue
 		}
 		for _, e := range r.Events {
-			sim.events = append(sim.events, event{e.At.Sub(sim.startTime), nil, "SQS: message %d %s (visibility %v)", []any{m.id, e.Kind, e.Visibility}})
+			sim.events = append(sim.events, event{e.At.Sub(sim.startTime), nil, "SQS: message %d %s (visibility %v)", []any{sim.findMessage(r.Body).id, e.Kind, e.Visibility}})
 		}
 	}
 }
@@ -110,7 +110,7 @@ func (sim *simulation) formatReport() string {
 		return !*allEvents && offender != nil && e.parts != nil && !slices.ContainsFunc(e.parts, func(p part) bool { return p.message == offender })
 	})
 	slices.SortStableFunc(events, func(a, b event) int { return cmp.Compare(a.at, b.at) })
-	if excess := len(events) - maxReportedEvents; excess > 0 {
+	if excess := len(events) - maxReportedEvents; excess > 0 && !*allEvents {
 		start := maxReportedEvents / 2
 		events = slices.Replace(events, start, start+excess, event{at: events[start].at, format: "(%d events omitted)", args: []any{excess}})
 	}
