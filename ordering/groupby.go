@@ -41,12 +41,13 @@ func GroupRuns[T any, K comparable](in stream.Stream[T], key func(T) K, size int
 	builtin.Keyed[K, T]{
 		Key: key, PermitsPerKey: 1, RequiresOrder: true, ReadsBeforeDispatch: true,
 		OnAcquire: func(head *builtin.Permit[K, T]) {
-			run := new(operator.Batch[T])
-			run.Add(head.Bind())
-			for head.HasNext() && len(run.Values) < size {
-				run.Add(head.AcquireNext().Bind())
+			length := min(1+head.CountQueued(), size)
+			run := &operator.Batch[T]{Values: make([]T, 0, length)}
+			for run.Add(head.Item); len(run.Values) < length; {
+				run.Add(head.TakeQueued())
 			}
 			item, _ := run.Close(stage, true)
+			item.Handle = head.BindHandle(item.Handle)
 			output.Emit(item)
 		},
 	}.Run(stage, input)

@@ -105,8 +105,11 @@ func (b *batcher[K, T]) add(item *operator.Item[T]) {
 	var key K
 	batch, weight, ok := b.oldest, 1, true
 	if b.getKey != nil {
-		key, ok = operator.Apply(b.stage, item, b.getKey)
-		batch = b.batchesByKey[key]
+		if key, ok = operator.Apply(b.stage, item, b.getKey); b.newest != nil && b.newest.key == key {
+			batch = b.newest
+		} else {
+			batch = b.batchesByKey[key]
+		}
 	} else if b.getWeight != nil {
 		weight, ok = operator.Apply(b.stage, item, b.getWeight)
 		weight = min(max(weight, 1), b.limit)
@@ -142,7 +145,8 @@ func (b *batcher[K, T]) open(key K) *openBatch[K, T] {
 	batch := &openBatch[K, T]{key: key, openedAt: time.Now(), older: b.newest}
 	if b.getKey != nil {
 		b.batchesByKey[key] = batch
-	} else {
+	}
+	if len(b.batchesByKey) <= max(1, minHeldItems/max(b.lastSize, 1)) { // bounds the capacity that may stay unused
 		batch.Values = make([]T, 0, b.lastSize)
 	}
 	if b.newest != nil {
@@ -188,11 +192,7 @@ func (b *batcher[K, T]) flushDue() (next time.Time) {
 
 // flushBlocking flushes the batches that wait for items which cannot come until those batches have been emitted.
 func (b *batcher[K, T]) flushBlocking() (hasFlushed bool) {
-	if !b.properties.BlocksSuccessors || b.oldest == nil || !b.stage.IsUpstreamIdle() || !builtin.HasIdleReader(b.output) {
-		return false
-	}
-	// The reader may have become idle since the first check, by settling a batch whose successors are now on their way.
-	if !b.stage.IsUpstreamIdle() {
+	if !b.properties.BlocksSuccessors || b.oldest == nil || !isStarved(b.stage, b.output) {
 		return false
 	}
 	flushesAll := b.wait == 0 && b.properties.FromBroker
@@ -201,6 +201,12 @@ func (b *batcher[K, T]) flushBlocking() (hasFlushed bool) {
 		b.blockingScanAt = time.Now().Add(time.Duration(b.heldCount) * blockingScanTime)
 	}
 	return hasFlushed
+}
+
+// isStarved reports whether the next stage waits for an item, and none is on its way to stage. The reader is checked first, because it
+// can become idle by settling a batch whose successors then start to move.
+func isStarved[T any](stage *operator.Stage, output *operator.Output[T]) bool {
+	return builtin.HasIdleReader(output) && stage.IsUpstreamIdle()
 }
 
 func (b *batcher[K, T]) flushWhere(shouldFlush func(*openBatch[K, T]) bool) (hasFlushed bool) {

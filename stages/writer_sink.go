@@ -143,7 +143,7 @@ func (r *rotator[T]) getDueTime() (dueAt time.Time) {
 
 // isBlocking reports whether the open segment waits for items that cannot come until it is committed.
 func (r *rotator[T]) isBlocking() bool {
-	return r.segment != nil && r.properties.BlocksSuccessors && r.stage.IsUpstreamIdle() && builtin.HasIdleReader(r.output) &&
+	return r.segment != nil && r.properties.BlocksSuccessors && isStarved(r.stage, r.output) &&
 		(r.maxAge == 0 && r.properties.FromBroker || r.retained.IsBlocking() || r.counted.IsBlocking())
 }
 

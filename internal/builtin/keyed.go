@@ -2,6 +2,7 @@ package builtin
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -53,7 +54,8 @@ func (k Keyed[K, T]) Run(stage *operator.Stage, in *operator.Input[T]) {
 	kernel := getKernel(stage)
 	s := &keyedScheduler[K, T]{
 		Keyed: k, stage: stage, in: in, semaphore: keysem.New[K, operator.Item[T]](k.PermitsPerKey),
-		capacity: engine.ParkingSetting.Get(&kernel.Options, 0), overflowDelay: engine.OverflowSetting.Get(&kernel.Options, 0),
+		suspensionBound: kernel.Pipeline.SuspensionBound,
+		capacity:        engine.ParkingSetting.Get(&kernel.Options, 0), overflowDelay: engine.OverflowSetting.Get(&kernel.Options, 0),
 	}
 	s.semaphore.OnSuspend = func(item operator.Item[T], delta int) { delivery.AddSuspended(item.Handle, delta) }
 	s.getValidKey = func(value T) K { return argument.RequireValidKey(k.Key(value)) }
@@ -86,6 +88,7 @@ type Permit[K comparable, T any] struct {
 	queue     *keysem.KeyQueue[K, operator.Item[T]]
 	scheduler *keyedScheduler[K, T]
 	status    stream.Status
+	previous  *Permit[K, T] // in the scheduler's list of settled permits
 }
 
 // GetKey returns the item's key.
@@ -93,8 +96,13 @@ func (p *Permit[K, T]) GetKey() K { return p.queue.Key }
 
 // Bind returns the item with a handle that releases the permit when the item is settled.
 func (p *Permit[K, T]) Bind() operator.Item[T] {
-	p.handle = ack.Permit{Inner: p.Item.Handle, Listener: (*permitListener[K, T])(p)}
-	return operator.Item[T]{Value: p.Item.Value, Handle: &p.handle}
+	return operator.Item[T]{Value: p.Item.Value, Handle: p.BindHandle(p.Item.Handle)}
+}
+
+// BindHandle is Bind for an item that the permit's item has become a part of.
+func (p *Permit[K, T]) BindHandle(handle operator.Handle) operator.Handle {
+	p.handle = ack.Permit{Inner: handle, Listener: (*permitListener[K, T])(p)}
+	return &p.handle
 }
 
 // Release releases a permit that is not bound, so that the next item of its key can acquire it.
@@ -107,12 +115,12 @@ func (p *Permit[K, T]) Release() {
 	s.freePermits = append(s.freePermits, p)
 }
 
-// HasNext reports whether an item is queued under the key.
-func (p *Permit[K, T]) HasNext() bool { return p.queue.Len() > 0 }
+// CountQueued returns the number of items that are queued under the key.
+func (p *Permit[K, T]) CountQueued() int { return p.queue.Len() }
 
-// AcquireNext gives the first queued item a permit beyond the key's limit, so that it can join a run.
-func (p *Permit[K, T]) AcquireNext() *Permit[K, T] {
-	return p.scheduler.newPermit(p.queue, p.scheduler.semaphore.AcquireNext(p.queue))
+// TakeQueued removes the first item that is queued under the key, so that it can join a run under this permit.
+func (p *Permit[K, T]) TakeQueued() operator.Item[T] {
+	return p.scheduler.semaphore.RemoveFirst(p.queue)
 }
 
 // permitListener is a Permit as its handle sees it.
@@ -121,10 +129,9 @@ type permitListener[K comparable, T any] Permit[K, T]
 func (l *permitListener[K, T]) OnSettle(status ack.Status) {
 	s := l.scheduler
 	l.status = status.Normalize()
-	s.mu.Lock()
-	s.settled = append(s.settled, (*Permit[K, T])(l))
-	s.hasSettled.Store(true)
-	s.mu.Unlock()
+	for l.previous = s.lastSettled.Load(); !s.lastSettled.CompareAndSwap(l.previous, (*Permit[K, T])(l)); {
+		l.previous = s.lastSettled.Load()
+	}
 	s.stage.Wake()
 }
 
@@ -133,7 +140,7 @@ func (l *permitListener[K, T]) OnSuspend(delta int) {
 	s := l.scheduler
 	s.mu.Lock()
 	s.suspensions = append(s.suspensions, suspensionChange[K, T]{l.queue, delta})
-	s.hasSettled.Store(true)
+	s.hasSuspensions.Store(true)
 	s.mu.Unlock()
 	s.stage.Wake()
 }
@@ -145,15 +152,16 @@ type suspensionChange[K comparable, T any] struct {
 
 func (l *permitListener[K, T]) IsBlocking() bool { return l.queue.HasWaiters() }
 
-// keyedScheduler is the loop of a keyed stage. Only its goroutine accesses the semaphore. A settlement appends the permit to
-// settled, under mu, and wakes that goroutine.
+// keyedScheduler is the loop of a keyed stage. Only its goroutine accesses the semaphore. A settlement adds the permit to the
+// list that ends at lastSettled, and wakes that goroutine.
 type keyedScheduler[K comparable, T any] struct {
 	Keyed[K, T]
-	stage         *operator.Stage
-	in            *operator.Input[T]
-	getValidKey   func(T) K
-	capacity      int
-	overflowDelay time.Duration
+	stage           *operator.Stage
+	in              *operator.Input[T]
+	getValidKey     func(T) K
+	capacity        int
+	suspensionBound int
+	overflowDelay   time.Duration
 
 	semaphore            *keysem.Semaphore[K, operator.Item[T]]
 	acquired             deque.Queue[*Permit[K, T]]
@@ -161,10 +169,11 @@ type keyedScheduler[K comparable, T any] struct {
 	releasedKeys         map[K]bool // in a drain, the keys that have had an item released
 	queuedCount          atomic.Int64
 
-	mu          sync.Mutex
-	settled     []*Permit[K, T]
-	suspensions []suspensionChange[K, T]
-	hasSettled  atomic.Bool
+	_              [64]byte // keeps what other goroutines write off the cache lines above
+	lastSettled    atomic.Pointer[Permit[K, T]]
+	hasSuspensions atomic.Bool
+	mu             sync.Mutex
+	suspensions    []suspensionChange[K, T]
 }
 
 func (s *keyedScheduler[K, T]) run() {
@@ -179,7 +188,9 @@ func (s *keyedScheduler[K, T]) run() {
 		}
 		hasProgress := s.dispatch()
 		hasProgress = s.read() || hasProgress
-		s.queuedCount.Store(int64(s.semaphore.CountQueued()))
+		if count := int64(s.semaphore.CountQueued()); count != s.queuedCount.Load() {
+			s.queuedCount.Store(count)
+		}
 		switch {
 		case hasProgress:
 		case s.semaphore.CountQueued() == 0 && (s.in.IsEnded() || s.stage.IsHalted()):
@@ -193,23 +204,27 @@ func (s *keyedScheduler[K, T]) run() {
 }
 
 func (s *keyedScheduler[K, T]) releaseSettled() {
-	if !s.hasSettled.Load() {
-		return
+	s.scratch = s.scratch[:0]
+	if s.lastSettled.Load() != nil {
+		for permit := s.lastSettled.Swap(nil); permit != nil; permit = permit.previous {
+			s.scratch = append(s.scratch, permit)
+		}
 	}
-	s.mu.Lock()
-	s.settled, s.scratch = s.scratch[:0], s.settled
-	suspensions := s.suspensions
-	s.suspensions = nil
-	s.hasSettled.Store(false)
-	s.mu.Unlock()
-	for _, change := range suspensions { // before the permits are released, which invalidates their queues
-		s.semaphore.AddSuspended(change.queue, change.delta)
+	if s.hasSuspensions.Load() { // after the permits are taken and before they are released, which invalidates their queues
+		s.mu.Lock()
+		suspensions := s.suspensions
+		s.suspensions = nil
+		s.hasSuspensions.Store(false)
+		s.mu.Unlock()
+		for _, change := range suspensions {
+			s.semaphore.AddSuspended(change.queue, change.delta)
+		}
 	}
-	for _, permit := range s.scratch {
+	for _, permit := range slices.Backward(s.scratch) {
 		if s.OnSettle != nil {
 			s.OnSettle(permit.GetKey(), permit.status)
 		}
-		if permit.status == stream.Released && s.stage.IsDraining() {
+		if permit.status != stream.Done && s.stage.IsDraining() { // a run that has failed can have released members
 			s.markReleased(permit.GetKey())
 		}
 		permit.Release()
@@ -248,7 +263,7 @@ func (s *keyedScheduler[K, T]) dispatch() (hasProgress bool) {
 
 func (s *keyedScheduler[K, T]) isFull() bool {
 	// Items behind suspended keys have a bound of their own, so that they keep no other key from being read.
-	queuedCount := s.semaphore.CountQueued() - min(s.semaphore.CountSuspended(), getKernel(s.stage).Pipeline.SuspensionBound)
+	queuedCount := s.semaphore.CountQueued() - min(s.semaphore.CountSuspended(), s.suspensionBound)
 	if s.overflowDelay > 0 {
 		queuedCount /= 2 // leaves capacity for the other keys while a hot key's messages are released
 	}

@@ -50,6 +50,14 @@ func (i *Invoker) newContext(handle ack.Handle) *Context {
 	return c
 }
 
+// getRunContext returns the context that all runs of local items share. It tells Bisect that the item is a run, and nothing else.
+func (i *Invoker) getRunContext() *Context {
+	if i.runContext.Load() == nil {
+		i.runContext.Store(&Context{origin: ack.Origin{FromLocal: true, IsRun: true}, parent: i.stage.Pipeline.WorkContext})
+	}
+	return i.runContext.Load()
+}
+
 // NewItemContext returns a context like a callback's for an item that the stage holds, and the function that frees it.
 func (i *Invoker) NewItemContext(handle ack.Handle) (ctx *Context, free func()) {
 	c := i.newContext(handle)

@@ -29,7 +29,8 @@ type Invoker struct {
 	retrierOnce      sync.Once
 	breakerThreshold atomic.Int64
 
-	waiter engine.Waiter
+	runContext atomic.Pointer[Context] // see getRunContext
+	waiter     engine.Waiter
 }
 
 // NewInvoker returns the invoker of stage, and attaches the policies that cover it. If hasCallback, the stage accepts

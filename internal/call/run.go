@@ -100,17 +100,25 @@ func mapInContext[A, B any](invoker *Invoker, item *ack.Item[A], fn func(context
 // Consume calls fn on the item and settles it. If the item is a batch, a partial error settles its members one by one,
 // and another attempt receives only the members that it could help.
 func Consume[T any](invoker *Invoker, item *ack.Item[T], fn func(context.Context, T) error) {
-	// Bisect must be able to tell that a local item is a run, which takes a context.
-	if !invoker.isDirect || invoker.stage.Properties.CardinalityChanged && ack.IsRun(item.Handle) {
+	if !invoker.isDirect {
 		consumeInContext(invoker, item, fn)
 		return
 	}
-	if err := fn(invoker.stage.Pipeline.WorkContext, item.Value); err != nil {
-		c := invoker.beginCall(item.Handle, true)
-		concludeMembers(c, item.Value, fn, recordAttempt(c, item.Value, err), nil)
+	ctx := invoker.stage.Pipeline.WorkContext
+	if invoker.stage.Properties.CardinalityChanged && ack.IsRun(item.Handle) {
+		ctx = invoker.getRunContext()
+	}
+	if err := fn(ctx, item.Value); err != nil {
+		failDirectCall(invoker, item, fn, err)
 	} else {
 		ack.Settle(item.Handle, ack.Done)
 	}
+}
+
+func failDirectCall[T any](invoker *Invoker, item *ack.Item[T], fn func(context.Context, T) error, err error) {
+	c := invoker.beginCall(item.Handle, true)
+	defer endCall(c, item, nil)
+	concludeMembers(c, item.Value, fn, recordAttempt(c, item.Value, err), nil)
 }
 
 func consumeInContext[T any](invoker *Invoker, item *ack.Item[T], fn func(context.Context, T) error) {

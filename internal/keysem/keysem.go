@@ -132,6 +132,11 @@ func (s *Semaphore[K, V]) Release(queue *KeyQueue[K, V]) (next V, ok bool) {
 // AcquireNext gives the first queued value a permit beyond the limit, so that several values can form a run.
 func (s *Semaphore[K, V]) AcquireNext(queue *KeyQueue[K, V]) V {
 	queue.acquiredCount++
+	return s.RemoveFirst(queue)
+}
+
+// RemoveFirst removes the first queued value.
+func (s *Semaphore[K, V]) RemoveFirst(queue *KeyQueue[K, V]) V {
 	return s.countDequeue(queue, queue.values.Pop())
 }
 
