@@ -2,6 +2,7 @@ package tracker
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/ack"
 	"github.com/sluice/sluice/internal/call"
@@ -16,12 +17,15 @@ type Ref struct {
 	generation uint32
 }
 
-func (r Ref) getEntry() *entry { return &r.slab.entries[r.index] }
+func (r Ref) getGeneration() *atomic.Uint32 { return &r.slab.generations[r.index] }
+
+// setState reports whether the entry was still held.
+func (r Ref) setState(final state) bool { return r.slab.setStates(r.index, r.index+1, final) == 1 }
 
 // Carry returns the reference that succeeds r.
 func (r Ref) Carry() Ref {
 	if r.slab != nil {
-		r.getEntry().generation.CompareAndSwap(r.generation, r.generation+1)
+		r.getGeneration().CompareAndSwap(r.generation, r.generation+1)
 		r.generation++
 	}
 	return r
@@ -42,7 +46,7 @@ func Join(refs []Ref) Ref {
 }
 
 // IsReclaimed reports whether the lease of the item that Track returned r for has ended, so that it was taken back.
-func (r Ref) IsReclaimed() bool { return r.slab.lease != nil && r.getEntry().state.Load() == reclaimed }
+func (r Ref) IsReclaimed() bool { return r.slab.lease != nil && r.slab.getState(r.index) == reclaimed }
 
 // MarkDelivered records that user code has received the item that Track returned r for.
 func (r Ref) MarkDelivered() {
@@ -53,8 +57,8 @@ func (r Ref) MarkDelivered() {
 
 // finishLocal is the fast path for an item of a local source that has succeeded, and whose handle needs no settlement. It
 // reports false, and has no effect, for any other item and for one that already has a final state.
-func (r Ref) finishLocal(state uint32) bool {
-	if _, isLocal := r.slab.handle.(*ack.Local); !isLocal || !r.getEntry().state.CompareAndSwap(held, state) {
+func (r Ref) finishLocal(final state) bool {
+	if _, isLocal := r.slab.handle.(*ack.Local); !isLocal || !r.setState(final) {
 		return false
 	}
 	r.slab.addEnded(1)
@@ -66,7 +70,7 @@ func Settle[T any](r Ref, value T, err error) {
 	if r.slab == nil {
 		return
 	}
-	isStale := r.generation < r.getEntry().generation.Load()
+	isStale := r.generation < r.getGeneration().Load()
 	if isStale && (err == nil || failure.Classify(err).Discard || failure.FindPartial(err) != nil) {
 		return
 	}

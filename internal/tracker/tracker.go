@@ -75,7 +75,7 @@ func (t *Tracker) trackLocal(local *ack.Local) Ref {
 			return ref
 		}
 	}
-	t.nextRefs = append(t.nextRefs, t.addSlab(&slab{tracker: t, handle: local, entries: make([]entry, localSlabSize)}))
+	t.nextRefs = append(t.nextRefs, t.addSlab(&slab{tracker: t, handle: local, generations: make([]atomic.Uint32, localSlabSize)}))
 	return t.trackLocal(local)
 }
 
@@ -127,11 +127,7 @@ func (l *entryLease) hasLostMessage() bool {
 // CloseInput records that Track will not be called again.
 func (t *Tracker) CloseInput() {
 	for _, next := range t.nextRefs {
-		unused := next.slab.entries[next.index:]
-		for i := range unused {
-			unused[i].state.Store(settled)
-		}
-		next.slab.addEnded(len(unused))
+		next.slab.addEnded(next.slab.setStates(next.index, localSlabSize, settled))
 	}
 	t.nextRefs = nil
 }
@@ -203,7 +199,7 @@ func (t *Tracker) Close() {
 	var refs []Ref
 	t.mu.Lock()
 	for s := range t.slabs {
-		for i := range s.entries {
+		for i := range s.generations {
 			refs = append(refs, Ref{slab: s, index: uint32(i)})
 		}
 	}
