@@ -96,6 +96,9 @@ func (v *via[A, B]) forwardResults() {
 // forwardLocalRun emits first, which is in localRun, together with the results that are already behind it and can join that
 // run. It returns the result that could not, if there is one.
 func (v *via[A, B]) forwardLocalRun(first B) (next Item[B], hasNext bool) {
+	if len(v.results) < cap(v.results)/2 {
+		v.yieldToFastConsumer()
+	}
 	values := v.runValues[:0]
 	values = append(values, first)
 	for range len(v.results) {
