@@ -12,7 +12,8 @@ type period struct{ from, until time.Duration }
 type exemptions struct {
 	lateUntil time.Duration // it may make no progress until then
 	// failedUntil is lateUntil for a failure of its own, which also blocks the messages that share a key with it.
-	failedUntil time.Duration
+	failedUntil  time.Duration
+	blockedUntil time.Duration // is lateUntil for the failure of a message that it waits for
 	// redeliveryPeriods are the periods in which it may return to the queue.
 	redeliveryPeriods []period
 	mayBeSuspended    bool // so it may be in flight beyond the source's limit
@@ -69,20 +70,13 @@ func (sim *simulation) getRetryTime(m *message) time.Duration {
 
 // exemptFailed records that a call on parts has failed or snoozed. That also concerns the messages that share its outcome.
 func (c *consumer) exemptFailed(parts []part) {
-	deliveries := mapSlice(parts, func(p part) *delivery { return p.delivery })
-	for i := 0; i < len(deliveries); i++ {
-		d := deliveries[i]
+	for _, d := range addCompanions(mapSlice(parts, func(p part) *delivery { return p.delivery })) {
 		// While its stage is down, only probes are made, and they may all be of other messages.
 		retryTime := c.getRetryTime(d.message) + max(c.Outage.Start+c.Outage.Duration-c.getElapsedTime(), 0)
 		d.failedUntil, d.mayBeSuspended = c.getElapsedTime()+retryTime, true
 		c.allowRedelivery(d.message, retryTime)
 		if !d.hasFailed { // new messages that all fail pause a source
 			d.hasFailed, c.intakePausedUntil = true, c.getElapsedTime()+maxIntakePause+c.getElapsedTime()/50
-		}
-		for _, other := range d.companions {
-			if !slices.Contains(deliveries, other) {
-				deliveries = append(deliveries, other)
-			}
 		}
 	}
 	if c.breakerCooldown > 0 {
@@ -103,10 +97,25 @@ func recordCompanions(parts []part) {
 	}
 }
 
+// addCompanions appends the deliveries that can share an outcome with any of deliveries.
+func addCompanions(deliveries []*delivery) []*delivery {
+	for i := 0; i < len(deliveries); i++ {
+		for _, other := range deliveries[i].companions {
+			if !slices.Contains(deliveries, other) {
+				deliveries = append(deliveries, other)
+			}
+		}
+	}
+	return deliveries
+}
+
 // applyExemptions extends the causes that concern several messages to each of them.
 func (sim *simulation) applyExemptions() {
 	now := sim.getElapsedTime()
-	var blockers []*message
+	var (
+		blockers []*message
+		blocked  []*delivery
+	)
 	for _, m := range sim.listAllMessages() {
 		if m.failedUntil > now && !m.deleted {
 			blockers = append(blockers, m)
@@ -126,11 +135,23 @@ func (sim *simulation) applyExemptions() {
 		if !slices.ContainsFunc(blockers, func(other *message) bool { return other != m && other.keyGroup == m.keyGroup }) {
 			continue
 		}
-		m.mayBeSuspended = true
-		if sim.allowRedelivery(m, 2*sampleInterval); len(sim.keyFuncs) > 0 && (sim.Bound > 0 || sim.hasTenants) {
-			sim.allowRedelivery(m, sim.getRetryTime(m)) // at the bound, a keyed stage hides it
+		if sim.exemptBlocked(m); len(m.deliveries) > 0 && len(sim.keyFuncs) > 0 {
+			blocked = append(blocked, m.deliveries[len(m.deliveries)-1])
 		}
 	}
+	for _, d := range addCompanions(blocked)[len(blocked):] { // the parts of one batch are settled together
+		sim.exemptBlocked(d.message)
+	}
+}
+
+// exemptBlocked records that m may wait behind a failed message until the next sample.
+func (sim *simulation) exemptBlocked(m *message) {
+	duration := 2 * sampleInterval
+	if len(sim.keyFuncs) > 0 && (sim.Bound > 0 || sim.hasTenants) {
+		duration = sim.getRetryTime(m) // at the bound, a keyed stage hides it
+	}
+	sim.allowRedelivery(m, duration)
+	m.mayBeSuspended, m.blockedUntil = true, sim.getElapsedTime()+duration
 }
 
 func (sim *simulation) listAllMessages() []*message {

@@ -58,7 +58,8 @@ func (sim *simulation) sampleProgress(stats sqstest.Stats) {
 		if !m.deleted && stats.DeadLettered > 0 && sim.dead.containsBody(m.getBody()) && sim.MaxReceives > 0 {
 			m.deleted = true
 		}
-		if !m.deleted && m.failedUntil > now {
+		// A message that a keyed stage has queued or hidden behind a failed one is in flight too.
+		if !m.deleted && (m.failedUntil > now || m.blockedUntil > now && len(m.deliveries) > 0 && !sim.FIFO) {
 			failedCount++
 		}
 	}

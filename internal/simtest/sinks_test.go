@@ -37,7 +37,13 @@ func (c *consumer) addQueueSink(in branch) {
 	// A FIFO sink sends the many parts of one group in sequence, which is no stall.
 	recordSend := func(ctx context.Context, _ stream.Info, next func(context.Context) error) error {
 		c.withLock(c.recordActivity)
-		return next(ctx)
+		err := next(ctx)
+		if err != nil { // by a fault of the emulator
+			c.withLock(func() {
+				c.exemptFailed(mapSlice(stream.Origins[sqs.Message](ctx), func(m sqs.Message) part { return part{delivery: c.findOrAddDelivery(m)} }))
+			})
+		}
+		return err
 	}
 	c.describe("sqs.Sink(%s)", c.out.Name())
 	c.addKeyFunc(func(p part) int { return p.key })
