@@ -137,7 +137,8 @@ func MaxInFlight(n int) SourceOption {
 }
 
 // MaxBytes limits the total size of the messages in flight. The default is 128 MiB. At the limit the source reads no
-// further response, so the total exceeds it by at most one response, which is 10 MiB for the largest messages.
+// further response, so the total exceeds it by at most one response, which is 10 MiB for the largest messages. A response that has
+// waited for half of its visibility timeout is read up to twice the limit, or 10 MiB above it, so that its messages do not expire.
 func MaxBytes(n int) SourceOption {
 	return sourceOption(func(c *sourceConfig) error {
 		c.MaxBytes = n

@@ -180,6 +180,19 @@ func TestMaxBytesHoldsWhenMessagesSuddenlyGrow(t *testing.T) {
 	}
 }
 
+func TestAResponseThatWaitsForMaxBytesDoesNotExpire(t *testing.T) {
+	runInEnv(t, "q", sqstest.QueueConfig{Visibility: 10 * time.Second}, func(env *testEnv) {
+		env.sendNumbered(500)
+		env.sendSized(100, 10_000)
+		stages.AckSink(env.addSource(sqs.MaxBytes(200_000)), func(ctx context.Context, m sqs.Message) error {
+			return sleepContext(ctx, time.Duration(len(m.Body)/10_000)*time.Minute)
+		}, stream.Workers(64))
+		env.startPipeline()
+		env.waitUntilEmpty()
+		env.Equal(env.queue.Stats().Received, 600)
+	})
+}
+
 func TestABatchWithNoTimerFlushesWhenResponsesWaitForMaxBytes(t *testing.T) {
 	runInEnv(t, "q", sqstest.QueueConfig{}, func(env *testEnv) {
 		env.sendNumbered(500)

@@ -112,14 +112,15 @@ func (c *receiveCall) beforeRead(_ context.Context, contentLength int64) error {
 }
 
 // resizeReservation sets the call's share of MaxBytes to size. An increase blocks while the source is at the limit,
-// except during a shutdown, which must read every response to release its messages.
+// except during a shutdown, which must read every response to release its messages. The leases of an unread response cannot be
+// extended, so it may exceed the limit before they expire and cost a receive.
 func (c *receiveCall) resizeReservation(size int) {
 	budget := &c.source.budget
 	if size <= c.reservedBytes {
 		budget.Release(c.reservedBytes - size)
 	} else {
 		budget.Release(c.reservedBytes) // first, so that blocked calls do not wait for each other
-		budget.Reserve(size, c.source.table.Load().Draining.Done())
+		budget.Reserve(size, c.source.table.Load().Draining.Done(), c.timing.RespondedAt.Add(c.timing.Visibility/2), maxResponseSize)
 	}
 	c.reservedBytes = size
 }

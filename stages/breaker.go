@@ -17,7 +17,8 @@ var errCircuitOpen = errors.New("the circuit breaker is open")
 
 // Breaker returns a circuit breaker, as an interceptor that several stages can share. It opens after the given number of consecutive
 // failures in one stage. Callbacks then wait instead of running, and their sources stop polling. Waiting messages keep their leases.
-// After each cooldown it lets one callback through, and closes if that succeeds.
+// After each cooldown it lets one callback through, and closes if that succeeds. If that is a [FlatMap] whose children wait at the
+// same breaker, they start one cooldown later.
 //
 // Outage protection already keeps an outage from dead-lettering messages. A breaker starts it sooner, and spares a dependency that
 // must not be called more than once in each cooldown. Errors that are marked permanent or discarded concern the item, and do not

@@ -20,7 +20,7 @@ import (
 //
 // The input is settled when its whole tree and all results are, and is done only if all of them are. A drain releases the waiting
 // children, unless their source cannot provide the item again, as a channel cannot. A failure that ends the run also leaves the trees of
-// earlier items unfinished. At the end of the input, Expand waits for a suspended call, since its retry may return children.
+// earlier items unfinished.
 func Expand[A, B any](in stream.Stream[A], fn func(context.Context, A) (result B, children []A, err error), opts ...stream.Option) stream.Stream[B] {
 	type expansion struct {
 		result   B

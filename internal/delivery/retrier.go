@@ -40,6 +40,7 @@ type Retrier struct {
 	*retryState
 	stage       *engine.Stage
 	input       ack.Input // nil if the stage has several
+	sources     []*engine.Stage
 	maxStreak   int
 	isProtected bool
 	isClean     atomic.Bool // a success would change nothing
@@ -66,6 +67,7 @@ func NewRetrier(stage *engine.Stage, breakerThreshold int) *Retrier {
 		retryState: getRetryState(stage.Pipeline), stage: stage, input: engine.GetRetryInput(stage), signal: make(chan struct{}, 1),
 		maxStreak: pickLimit(suspension.DefaultMaxStreak, breakerThreshold), isProtected: stage.Pipeline.HasOutageProtection || breakerThreshold > 0,
 		suspendedCount: map[reason]int{},
+		sources:        slices.DeleteFunc(engine.ListUpstream(stage), func(s *engine.Stage) bool { return s.Source == nil }),
 	}
 	r.health.Health = suspension.NewHealth(r.maxStreak, stage.Properties.KeyExclusive, 0)
 	r.isClean.Store(true)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/ack"
+	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/failure"
 	"github.com/sluice/sluice/internal/suspension"
 	"github.com/sluice/sluice/internal/timer"
@@ -90,8 +91,9 @@ func (r *Retrier) getConditions(t *retry, now time.Time) suspension.Conditions {
 	return c
 }
 
+// isEnding also checks the sources, because a keyed stage keeps the input open for the items that are queued behind a suspended one.
 func (r *Retrier) isEnding(t *retry) bool {
-	return r.stage.Lifecycle.IsDraining() || t.input.IsClosed(r.signal)
+	return r.stage.Lifecycle.IsDraining() || t.input.IsClosed(r.signal) || engine.HaveExited(r.sources)
 }
 
 // apply carries out an action of the policy. The item has a firm hold, which every action ends or passes on.
@@ -263,7 +265,9 @@ func (t *retry) hide() {
 	case ack.GetOrigin(t.item.Handle).IsFailureFatal:
 		t.returnToSource(t.failure)
 	case t.history.CanReturn:
-		t.release(max(suspension.ComputeHideDelay(t.history.Attempt), time.Until(t.history.NotBefore)))
+		r, delay := t.retrier, max(suspension.ComputeHideDelay(t.history.Attempt), time.Until(t.history.NotBefore))
+		r.hiddenCount, r.maxHideDelay = r.hiddenCount+len(t.messages), max(r.maxHideDelay, delay)
+		t.release(delay)
 	default:
 		t.release(0)
 	}
@@ -286,6 +290,7 @@ func (t *retry) skip() {
 // returnToSource ends the retries, and leaves f to the sources of the item's messages.
 func (t *retry) returnToSource(f *Failure) {
 	t.deactivate()
+	t.retrier.logResumption()
 	handle, stage := t.item.Handle, t.retrier.stage
 	t.retrier.afterUnlock = append(t.retrier.afterUnlock, func() {
 		if f.Record(handle); f.Class.Released {

@@ -29,6 +29,14 @@ func GetTenantWaitEnd(handle ack.Handle) time.Time {
 	return end
 }
 
+// GetSendTime returns when the message behind handle was first sent, or zero unless there is exactly one.
+func GetSendTime(handle ack.Handle) (sentAt time.Time) {
+	if message := ack.GetOrigin(handle).Message; message != nil {
+		sentAt = FromHandle(message).SentAt
+	}
+	return sentAt
+}
+
 // TenantPermit is an [ack.Listener] that names the tenant of its item, and stands for one of that tenant's workers. Its methods
 // must not block or settle anything.
 type TenantPermit interface {

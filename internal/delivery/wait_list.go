@@ -27,7 +27,9 @@ type waitList struct {
 	isScanning    bool
 	awaitsSuccess bool // a success would change an item's schedule
 	loggedAt      time.Time
-	hasLogged     bool   // since no item was suspended
+	hasLogged     bool // since no item was suspended
+	hiddenCount   int  // messages, since then too
+	maxHideDelay  time.Duration
 	resumeSources func() // not nil while the local sources are paused at the bound
 }
 
@@ -227,9 +229,18 @@ func (r *Retrier) logSuspension(now time.Time) {
 	})
 }
 
+// logResumption reports the end of the suspensions, and the messages that have ended theirs by being hidden.
 func (r *Retrier) logResumption() {
-	if r.hasLogged && r.activeCount == 0 {
-		r.hasLogged = false
-		r.afterUnlock = append(r.afterUnlock, func() { r.stage.GetLogger().Info("no message is suspended any more") })
+	if !r.hasLogged && r.hiddenCount == 0 || r.suspendedCount[reasonOutage]+r.suspendedCount[reasonIsolation] > 0 {
+		return
 	}
+	hiddenCount, maxDelay := r.hiddenCount, r.maxHideDelay
+	r.hasLogged, r.hiddenCount, r.maxHideDelay = false, 0, 0
+	r.afterUnlock = append(r.afterUnlock, func() {
+		if logger := r.stage.GetLogger(); hiddenCount == 0 {
+			logger.Info("no message is suspended any more")
+		} else {
+			logger.Warn("failed messages could not stay suspended, and their broker will redeliver them after a delay", "count", hiddenCount, "max_delay", maxDelay)
+		}
+	})
 }

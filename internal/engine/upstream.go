@@ -43,8 +43,11 @@ func (u *UpstreamSource) IsLocalOrigin(handle ack.Handle) bool {
 }
 
 // HasEnded reports whether the source has exited, with the stages that only it feeds.
-func (u *UpstreamSource) HasEnded() bool {
-	return !slices.ContainsFunc(u.exclusivePath, func(stage *Stage) bool {
+func (u *UpstreamSource) HasEnded() bool { return HaveExited(u.exclusivePath) }
+
+// HaveExited reports whether all of stages have ended.
+func HaveExited(stages []*Stage) bool {
+	return !slices.ContainsFunc(stages, func(stage *Stage) bool {
 		_, hasExited := stage.Activity.getState()
 		return !hasExited
 	})

@@ -108,6 +108,47 @@ func TestPoisonOfHealthyTenantIsDeadLettered(t *testing.T) {
 	})
 }
 
+func TestNewMessageOfTenantDoesNotWaitForItsPoison(t *testing.T) {
+	runInEnv(t, queueSetup{maxReceives: 3}, func(is *is.I, env *testEnv) {
+		const poisonCount = 60
+		env.sendUngrouped(listRange(0, poisonCount))
+		p := newPipeline()
+		stages.AckSink(stages.FairBy(env.addSource(p), getTenant), env.newFailingSink(func(value int) error {
+			return map[bool]error{true: errFailed}[value < poisonCount]
+		}), stream.Workers(4))
+		env.start(p)
+		time.Sleep(20 * time.Minute)
+		env.sendUngrouped([]int{poisonCount})
+		time.Sleep(65 * time.Second)
+		is.Equal(env.listSaved(), []int{poisonCount})
+	})
+}
+
+func TestOnePoisonMessageDoesNotPutItsTenantDown(t *testing.T) {
+	runInEnv(t, queueSetup{maxReceives: 3}, func(is *is.I, env *testEnv) {
+		env.sendUngrouped([]int{0})
+		p := newPipeline()
+		stages.AckSink(stages.FairBy(env.addSource(p), getTenant), env.newFailingSink(failValue(0, errFailed)), stream.Workers(4))
+		env.start(p)
+		for range 60 {
+			time.Sleep(5 * time.Second)
+			is.Equal(len(p.Snapshot().Stages[2].Tenants), 0)
+		}
+	})
+}
+
+func TestUntilEmptyDoesNotWaitForMessagesBehindSuspendedKeys(t *testing.T) {
+	runInEnv(t, queueSetup{maxReceives: 3}, func(is *is.I, env *testEnv) {
+		env.sendUngrouped(listRange(0, 40))
+		p, startTime := newPipeline(), time.Now()
+		grouped := ordering.GroupBy(env.addSource(p, sqs.UntilEmpty()), func(value int) int { return value % 4 })
+		stages.AckSink(grouped, env.newFailingSink(failUntil(startTime.Add(24*time.Hour))), stream.Workers(4))
+		is.NoErr(env.runFor(p, time.Hour))
+		is.True(time.Since(startTime) < 2*time.Minute)
+		is.Equal(env.countDead(), 0)
+	})
+}
+
 func TestOverflowSpendsNoAttempt(t *testing.T) {
 	flowtest.SkipIfShort(t)
 	for _, usesDeadLetter := range []bool{false, true} {

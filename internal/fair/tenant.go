@@ -41,6 +41,10 @@ type tenant[K comparable, T any] struct {
 	wasRetry                                   bool // its last start
 	isDown                                     bool
 	probeAt                                    time.Time
+	// newest is the queued item that was sent last of all, if it arrived while the tenant was down. It waits to be a probe, because
+	// the older ones, which keep returning from their broker, may all be poison.
+	newest       ack.Handle
+	newestSentAt time.Time
 }
 
 type queuedItem[T any] struct {
@@ -53,6 +57,9 @@ func (t *tenant[K, T]) push(item ack.Item[T]) {
 	t.queue.Push(queuedItem[T]{Item: item})
 	t.waitingCount.Add(1)
 	if s.queuedCount++; t.isDown {
+		if sentAt := delivery.GetSendTime(item.Handle); sentAt.After(t.newestSentAt) {
+			t.newest, t.newestSentAt = item.Handle, sentAt
+		}
 		now := time.Now()
 		t.setSuspended(t.queue.At(t.queue.Len()-1), now)
 		t.deferDue(now)
@@ -61,7 +68,9 @@ func (t *tenant[K, T]) push(item ack.Item[T]) {
 }
 
 func (t *tenant[K, T]) pop() ack.Item[T] {
-	t.setSuspended(t.queue.At(0), time.Time{})
+	if t.setSuspended(t.queue.At(0), time.Time{}); t.queue.At(0).Handle == t.newest {
+		t.newest = nil
+	}
 	t.waitingCount.Add(-1)
 	if t.scheduler.queuedCount--; t.queue.Len() == 1 {
 		delete(t.scheduler.downTenants, t)
@@ -178,11 +187,11 @@ func (s *scheduler[K, T]) checkDownTenants(now time.Time) {
 	}
 }
 
-// deferDue defers the oldest items of a tenant that is down, except the last one if it can be a probe.
+// deferDue defers the oldest items of a tenant that is down, except one that can be a probe.
 func (t *tenant[K, T]) deferDue(now time.Time) {
 	for t.isDown && t.queue.Len() > 0 && (t.queue.Len() > 1 || now.Before(t.probeAt)) {
 		first := t.queue.At(0)
-		isDue := now.Sub(first.suspendedAt) >= minDeferral || delivery.IsNearBound(first.Handle)
+		isDue := now.Sub(first.suspendedAt) >= minDeferral && first.Handle != t.newest || delivery.IsNearBound(first.Handle)
 		if !isDue || !delivery.CanDefer(first.Handle) || hasWaitEnded(first.Handle) {
 			return
 		}

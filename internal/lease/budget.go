@@ -1,6 +1,9 @@
 package lease
 
-import "sync"
+import (
+	"sync"
+	"time"
+)
 
 // ByteBudget counts the bytes of a source's messages, and of the responses that it is reading. It is safe for
 // concurrent use.
@@ -8,26 +11,35 @@ type ByteBudget struct {
 	// Limit is the count at which Reserve blocks. A reservation can therefore exceed it by its own size.
 	Limit int
 
-	mu        sync.Mutex
-	used      int
-	exempt    int           // the part of used that does not count toward Limit
-	available chan struct{} // closed when used falls below Limit; nil if no goroutine has blocked since then
+	mu     sync.Mutex
+	used   int
+	exempt int // the part of used that does not count toward Limit
+	// released is closed when used falls below Limit plus wakeExcess. It is nil if no goroutine has blocked since then.
+	released   chan struct{}
+	wakeExcess int
 }
 
-// Reserve blocks until the count is below the limit or bypass is closed, and then adds size.
-func (b *ByteBudget) Reserve(size int, bypass <-chan struct{}) {
+// Reserve blocks until the count is below the limit or bypass is closed, and then adds size. From overdueAt on, the limit is twice as
+// high for this reservation, and at least minExcess higher.
+func (b *ByteBudget) Reserve(size int, bypass <-chan struct{}, overdueAt time.Time, minExcess int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for bypassed := false; b.isFull() && !bypassed; {
-		if b.available == nil {
-			b.available = make(chan struct{})
+	for excess, isBypassed := 0, false; b.used-b.exempt-excess >= b.Limit && !isBypassed; {
+		if b.released == nil {
+			b.released = make(chan struct{})
 		}
-		available := b.available
+		released, overdue := b.released, (<-chan time.Time)(nil)
+		if excess == 0 {
+			overdue = time.After(time.Until(overdueAt))
+		}
+		b.wakeExcess = max(b.wakeExcess, excess)
 		b.mu.Unlock()
 		select {
-		case <-available:
+		case <-released:
+		case <-overdue:
+			excess = max(b.Limit, minExcess)
 		case <-bypass:
-			bypassed = true
+			isBypassed = true
 		}
 		b.mu.Lock()
 	}
@@ -53,12 +65,10 @@ func (b *ByteBudget) SetExempt(size int) {
 	b.wakeIfAvailable()
 }
 
-func (b *ByteBudget) isFull() bool { return b.used-b.exempt >= b.Limit }
-
 func (b *ByteBudget) wakeIfAvailable() {
-	if b.available != nil && !b.isFull() {
-		close(b.available)
-		b.available = nil
+	if b.released != nil && b.used-b.exempt-b.wakeExcess < b.Limit {
+		close(b.released)
+		b.released, b.wakeExcess = nil, 0
 	}
 }
 

@@ -87,12 +87,27 @@ func TestRoundUp(t *testing.T) {
 	}
 }
 
+func TestAnOverdueReservationHasTwiceTheLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		is := is.New(t)
+		budget := ByteBudget{Limit: 100}
+		for range 5 {
+			go budget.Reserve(60, nil, time.Now().Add(second), 0)
+		}
+		time.Sleep(2 * second)
+		is.Equal(budget.GetUsed(), 240)
+		budget.Release(50)
+		synctest.Wait()
+		is.Equal(budget.GetUsed(), 250)
+	})
+}
+
 func TestByteBudgetBlocksAtItsLimitUntilAReleaseOrABypass(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		is := is.New(t)
 		budget, bypass := ByteBudget{Limit: 100}, make(chan struct{})
 		for range 4 {
-			go budget.Reserve(60, bypass)
+			go budget.Reserve(60, bypass, time.Now().Add(time.Hour), 0)
 		}
 		synctest.Wait()
 		is.Equal(budget.GetUsed(), 120)

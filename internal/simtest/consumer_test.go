@@ -48,6 +48,7 @@ type consumer struct {
 	leaks               bool          // a stage leaks an item, which can delay a drain
 	endsUnobserved      bool          // it may stop, or give up leases, at a time that the simulation does not see
 	breakerCooldown     time.Duration // if it has a Breaker
+	cooldownStart       time.Duration // see allowCooldown
 	mayExceedDrain      bool          // a callback has waited for its Timeout
 	secondaryDeliveries []*delivery
 

@@ -80,12 +80,18 @@ func (c *consumer) exemptFailed(parts []part) {
 		}
 	}
 	if c.breakerCooldown > 0 {
-		c.delayAll(c.breakerCooldown + time.Second)
+		c.allowCooldown()
 		for _, m := range c.messages { // one that times out at the breaker is suspended without a call
 			m.mayBeSuspended = m.mayBeSuspended || m.isSent
 		}
 	}
 	c.applyExemptions()
+}
+
+// allowCooldown records that the consumer's breaker may let no callback through for one cooldown.
+func (c *consumer) allowCooldown() {
+	c.cooldownStart = c.getElapsedTime()
+	c.delayAll(c.breakerCooldown + time.Second)
 }
 
 // recordCompanions records that parts have been in one item, so that a later failure of one can be that of all.

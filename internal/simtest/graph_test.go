@@ -140,6 +140,12 @@ func (c *consumer) addFlatMap(in branch) branch {
 
 // emitAll emits children, unless a failure is injected, and records the success of their parents.
 func (s *stage) emitAll(ctx context.Context, emit func(part) error, children []part, parents ...part) error {
+	s.withLock(func() {
+		// As a breaker's probe, this call excludes those of its children for one more cooldown.
+		if now := s.getElapsedTime(); s.breakerCooldown > 0 && now < s.allLateUntil && now-s.cooldownStart >= s.breakerCooldown/2 {
+			s.allowCooldown()
+		}
+	})
 	for _, child := range children {
 		if err := emit(child); err != nil {
 			if errors.Is(ctx.Err(), context.DeadlineExceeded) { // backpressure has lasted longer than the Timeout
