@@ -35,11 +35,9 @@ type Edge[T any] struct {
 	edgeState
 }
 
-// edgeState is the part of an edge that does not depend on its item type, and so is compiled once. The lock guards the fields after it.
+// edgeState is the part of an edge that does not depend on its item type, and so is compiled once. The lock guards the fields
+// up to reader. It comes first, to share a cache line with the buffer's read position.
 type edgeState struct {
-	reader *Stage
-	onWake func() // if not nil, called before the reader is woken
-
 	mu                 sync.Mutex
 	sizer              ring.Sizer
 	hasFixedCapacity   bool
@@ -52,6 +50,9 @@ type edgeState struct {
 	isEnded            bool        // its last reader has seen the end
 	retries            *retryQueue // nil until it is needed
 	wakeWriterOnRead   bool
+
+	reader *Stage
+	onWake func() // if not nil, called before the reader is woken
 }
 
 func newEdge[T any](writer *Stage) *Edge[T] {

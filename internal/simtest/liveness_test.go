@@ -59,7 +59,7 @@ func (sim *simulation) sampleProgress(stats sqstest.Stats) {
 			m.deleted = true
 		}
 		// A message that a keyed stage has queued or hidden behind a failed one is in flight too.
-		if !m.deleted && (m.failedUntil > now || m.blockedUntil > now && len(m.deliveries) > 0 && !sim.FIFO) {
+		if !m.deleted && (m.failedUntil > now || m.blockedUntil > now && len(m.deliveries) > 0) {
 			failedCount++
 		}
 	}
