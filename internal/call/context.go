@@ -18,25 +18,22 @@ type Context struct {
 	handle  ack.Handle
 	origin  ack.Origin
 	scope   ack.Scope
-	pass    uint32
 	parent  context.Context
 
 	// The cancelable context is created on first use, which most short callbacks never make.
 	once     sync.Once
+	pass     uint32
 	resolved context.Context
 
 	// The rest belongs to the goroutine that runs the callback.
 	result            *result // nil until something has failed
-	deadLetters       []*delivery.DeadLetterTarget
-	isRunning         bool // the call has a result that interceptors can change
-	hasSucceeded      bool // the last attempt returned nil, while result was nil
-	maxDepth          int  // see member
+	isRunning         bool    // the call has a result that interceptors can change
+	hasSucceeded      bool    // the last attempt returned nil, while result was nil
+	maxDepth          int8    // see member
 	hasEmitted        bool
 	isSink            bool // success completes the item
 	isEvidence        bool // a failure says something about the stage's health
 	isOutsideCallback bool // the interceptors only see an error that has already arisen
-	value             any  // the item's, for a retry; set if hasValue, once something has failed
-	hasValue          bool
 }
 
 type contextKey struct{}

@@ -13,7 +13,7 @@ func (c *Context) extractGroup(group *groupFailure) delivery.FailedItem {
 	root := &c.result.root
 	if root.members == nil {
 		root.state = extracted
-		return delivery.FailedItem{Item: delivery.Item{Value: c.value, Handle: root.handle}, HasValue: c.hasValue}
+		return delivery.FailedItem{Item: delivery.Item{Value: c.result.value, Handle: root.handle}, HasValue: c.result.hasValue}
 	}
 	var tail []*member
 	for _, leaf := range group.leaves {
@@ -27,7 +27,7 @@ func (c *Context) extractGroup(group *groupFailure) delivery.FailedItem {
 		}
 	}
 	group.setState(extracted)
-	item := delivery.FailedItem{Item: combineLeaves(group.leaves), HasValue: c.hasValue, Batch: root.handle}
+	item := delivery.FailedItem{Item: combineLeaves(group.leaves), HasValue: c.result.hasValue, Batch: root.handle}
 	if tail != nil {
 		item.Tail = combineLeaves(tail)
 	}

@@ -34,7 +34,7 @@ type member struct {
 	members   []*member // nil for a leaf
 	isOrdered bool
 	pending   *ack.PendingCounter
-	maxDepth  int // how many levels of batches a partial error may expand
+	maxDepth  int8 // how many levels of batches a partial error may expand
 
 	state   memberState   // of a leaf
 	failure *groupFailure // of a failed leaf

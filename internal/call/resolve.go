@@ -22,7 +22,7 @@ const postponementDelay = 2 * time.Second
 // Otherwise it returns nil, and the caller settles the leaves with the status.
 func (c *Context) resolveFailure(group *groupFailure) (ack.Handle, ack.Status) {
 	stage, handle, err := c.invoker.stage, group.getHandle(), group.err
-	f := &delivery.Failure{Stage: stage, Err: err, Class: failure.Classify(err), Origin: ack.GetOrigin(handle), DeadLetters: c.deadLetters}
+	f := &delivery.Failure{Stage: stage, Err: err, Class: failure.Classify(err), Origin: ack.GetOrigin(handle), DeadLetters: c.result.deadLetters}
 	f.Class.Discard = false // shouldDiscard has ruled that out
 
 	// A lost lease cancels the callback for all its messages, which says nothing about any of them.

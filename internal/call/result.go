@@ -17,8 +17,11 @@ var errNotCalled = errors.New("an interceptor returned nil without calling the c
 type result struct {
 	root member
 	// lastErr is the error that describes root: the last attempt's, or what an interceptor made of it.
-	lastErr   error
-	isSettled bool
+	lastErr     error
+	isSettled   bool
+	deadLetters []*delivery.DeadLetterTarget
+	value       any // the item's, for a retry, if hasValue
+	hasValue    bool
 }
 
 // applyError makes the members agree with err, which an interceptor has returned in place of lastErr.
@@ -79,6 +82,12 @@ func (c *Context) getResult() *result {
 		}
 	}
 	return c.result
+}
+
+// keepValue records the item's value, with which it can re-enter the stage.
+func (c *Context) keepValue(value any) {
+	r := c.getResult()
+	r.value, r.hasValue = value, true
 }
 
 // syncResult returns the call's result after err, or nil if the context is not a running callback's.
@@ -159,8 +168,8 @@ func RegisterDeadLetter(ctx context.Context, err error, target *delivery.DeadLet
 	if r == nil {
 		return
 	}
-	if !slices.Contains(c.deadLetters, target) {
-		c.deadLetters = append(c.deadLetters, target)
+	if !slices.Contains(r.deadLetters, target) {
+		r.deadLetters = append(r.deadLetters, target)
 	}
 	for _, group := range r.root.listFailures() {
 		class, message := failure.Classify(group.err), ack.GetOrigin(group.getHandle()).Message

@@ -14,7 +14,7 @@ func (i *Invoker) beginCall(handle ack.Handle, isSink bool) *Context {
 	c := i.newContext(handle)
 	c.isRunning, c.isSink, c.isEvidence = true, isSink, true
 	if isSink {
-		c.maxDepth = math.MaxInt
+		c.maxDepth = math.MaxInt8
 	}
 	return c
 }
@@ -57,7 +57,7 @@ func conclude[T any](c *Context, value T, err error) (hasSucceeded bool) {
 		c.invoker.RecordSuccess(c.handle)
 		return true
 	}
-	c.value, c.hasValue = value, true
+	c.keepValue(value)
 	c.syncResult(err)
 	c.applyDiscards()
 	c.settleResult(func(*member) { hasSucceeded = true })
@@ -144,7 +144,7 @@ func endCall[T any](c *Context, item *ack.Item[T], forward func(*member)) {
 	defer c.scope.Close()
 	if r := c.result; r != nil && r.root.members != nil && !r.isSettled {
 		item.Handle = settledHandle{}
-		c.value, c.hasValue = item.Value, true
+		c.keepValue(item.Value)
 		c.concludeOutsideCallback(recordAttempt(c, item.Value, failure.NewPanicError(nil)), forward)
 	}
 }
@@ -170,7 +170,7 @@ func attemptMembers[T any](c *Context, value T, fn func(context.Context, T) erro
 // concludeMembers applies the error that the interceptors ended with, and settles. If a run has members that were not
 // attempted behind one that was discarded, it first calls fn on those.
 func concludeMembers[T any](c *Context, value T, fn func(context.Context, T) error, err error, forward func(*member)) {
-	c.value, c.hasValue = value, true
+	c.keepValue(value)
 	for previousCount := -1; ; err = attemptMembers(c, value, fn) {
 		root := &c.syncResult(err).root
 		c.applyDiscards()
@@ -209,7 +209,9 @@ func Finish[T any](invoker *Invoker, handle ack.Handle, value T, err error, caus
 	c := invoker.beginCall(handle, true)
 	defer c.scope.Close()
 	c.isEvidence, c.isSink = cause >= InCallback, engine.IsSink(invoker.stage)
-	c.value, c.hasValue = value, cause == InFunction || cause == InCallback
+	if cause == InFunction || cause == InCallback {
+		c.keepValue(value)
+	}
 	c.concludeOutsideCallback(recordAttempt(c, value, err), nil)
 }
 

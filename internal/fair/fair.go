@@ -52,8 +52,10 @@ type scheduler[K comparable, T any] struct {
 	isEnding       bool
 	handled        []event[K, T]
 
+	tenantsMu sync.Mutex
+	tenants   map[K]*tenant[K, T] // the loop reads it without the lock
+
 	mu       sync.Mutex
-	tenants  map[K]*tenant[K, T] // the loop reads it without the lock
 	events   []event[K, T]
 	isClosed bool
 }
@@ -129,8 +131,8 @@ func (s *scheduler[K, T]) getTenant(value T) *tenant[K, T] {
 		t.limit = max(s.GetLimit(key), 0)
 	}
 	t.OnChange = func() { s.post(event[K, T]{kind: healthChanged, tenant: t}) }
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.tenantsMu.Lock()
+	defer s.tenantsMu.Unlock()
 	s.tenants[key] = t
 	return t
 }
@@ -188,8 +190,8 @@ func (s *scheduler[K, T]) forgetIfIdle(t *tenant[K, T]) {
 }
 
 func (s *scheduler[K, T]) forget(t *tenant[K, T]) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.tenantsMu.Lock()
+	defer s.tenantsMu.Unlock()
 	if s.tenants[t.key] == t {
 		delete(s.tenants, t.key)
 	}
@@ -202,7 +204,7 @@ func (s *scheduler[K, T]) amendSnapshot(snapshot *engine.StageSnapshot) {
 		key K
 	}
 	var entries []entry
-	s.mu.Lock()
+	s.tenantsMu.Lock()
 	for key, t := range s.tenants {
 		e := entry{engine.TenantSnapshot{Waiting: int(t.waitingCount.Load())}, key}
 		if since := t.GetDownSince(); !since.IsZero() {
@@ -212,7 +214,7 @@ func (s *scheduler[K, T]) amendSnapshot(snapshot *engine.StageSnapshot) {
 			entries = append(entries, e)
 		}
 	}
-	s.mu.Unlock()
+	s.tenantsMu.Unlock()
 	slices.SortFunc(entries, func(a, b entry) int {
 		return cmp.Or(cmp.Compare(min(b.DownFor, 1), min(a.DownFor, 1)), cmp.Compare(b.Waiting, a.Waiting), cmp.Compare(b.DownFor, a.DownFor))
 	})
