@@ -10,6 +10,7 @@ import (
 
 	"github.com/matryer/is"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/sqs"
 	"github.com/sluice/sluice/sqs/sqstest"
 	"github.com/sluice/sluice/stages"
@@ -25,6 +26,7 @@ func readMemStats() (stats runtime.MemStats) {
 
 // Allocated bytes stand for CPU time here, because they do not depend on the machine's load.
 func TestCostOfChildOfBatchIsIndependentOfBatchSize(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	messageCount := pickSize(500, 5000)
 	for name, addStages := range map[string]func(*testEnv, *stream.Pipeline, int){
 		"MessageFrom": func(env *testEnv, p *stream.Pipeline, batchSize int) {
@@ -70,6 +72,7 @@ func TestCostOfChildOfBatchIsIndependentOfBatchSize(t *testing.T) {
 }
 
 func TestHeapIsBoundedWhileFlatMapEmitsIntoVia(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	const maxGrowth = 2 << 20
 	runInEnv(t, queueSetup{}, func(is *is.I, env *testEnv) {
 		env.send([]int{0}, 1)
@@ -122,6 +125,7 @@ func TestGoroutinesExitWhenIdleAfterBurst(t *testing.T) {
 }
 
 func TestSuspendedPartsAreBounded(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	runInEnv(t, queueSetup{maxReceives: 5}, func(is *is.I, env *testEnv) {
 		const messageCount, partCount, bound = 30, 1000, 10_000
 		env.sendUngrouped(listRange(0, messageCount))

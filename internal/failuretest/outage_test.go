@@ -11,6 +11,7 @@ import (
 
 	"github.com/matryer/is"
 
+	"github.com/sluice/sluice/internal/flowtest"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stream"
 )
@@ -179,6 +180,7 @@ func TestOutageOfAnyStageDeadLettersNothing(t *testing.T) {
 }
 
 func TestOutageWithBreakerDeadLettersNothing(t *testing.T) {
+	flowtest.SkipIfShort(t)
 	newBreaker := func() stream.Interceptor { return stages.Breaker(5, time.Second) }
 	for name, configure := range map[string]func(*outageCase){
 		"on the sink":     func(c *outageCase) { c.addStages = newDependentSink(stream.Intercept(newBreaker())) },
