@@ -175,6 +175,9 @@ func (c *consumer) findOrAddDelivery(m sqs.Message) *delivery {
 		}
 	}
 	d := &delivery{message: msg, owner: c, receiveCount: m.ReceiveCount}
+	if msg.duplicated && c.MaxReceives > 0 { // its second copy can move it to the dead-letter queue, which ends the lease of its batch
+		c.disturbAll(c.Visibility)
+	}
 	if msg.deliveries = append(msg.deliveries, d); m.ReceiveCount > 1 {
 		c.applyExemptions() // their length depends on the receive count
 	}
