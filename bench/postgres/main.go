@@ -53,7 +53,7 @@ func listScenarios() []scenario {
 		{"1,000 keys", "jobs/s", measureRate(newSluiceQueue(thousandKeys), n), nil},
 		{"a key for each row", "jobs/s", measureRate(newSluiceQueue(func(int) string { return rand.Text() }), n), nil},
 		{"1,000 other keys behind a hot key", "ms", measureHotKeyDelay, nil},
-		{"ten times the backlog", "jobs/s", measureRate(newSluiceQueue(noKey), 10*n), tuner.measureRate(10*n)},
+		{"ten times the backlog", "jobs/s", measureRate(newSluiceQueue(noKey), 10*n), tuner.measureRate(10 * n)},
 		{"ten times the backlog, 1,000 keys", "jobs/s", measureRate(newSluiceQueue(thousandKeys), 10*n), nil},
 		{"after churn", "jobs/s", measureRateAfterChurn(noKey), nil},
 		{"after churn, 1,000 keys", "jobs/s", measureRateAfterChurn(thousandKeys), nil},
