@@ -70,6 +70,10 @@ func (sim *simulation) sampleProgress(stats sqstest.Stats) {
 	if quota := sim.Limits.MaxInFlight; quota > 0 && (failedCount >= quota || failedCount > 0 && sim.Model == randomFailures && stats.InFlight >= quota) {
 		sim.delayAll(sampleInterval)
 	}
+	// More poison messages than the bound look like an outage, in which those that cannot be hidden can fill a source.
+	if sim.Bound > 0 && sim.PoisonCount > sim.Bound && slices.ContainsFunc(sim.consumerInstances, func(c *consumer) bool { return c.isFullOfSuspended(stats) }) {
+		sim.delayAll(sampleInterval)
+	}
 	sim.applyExemptions()
 	isIdle := sim.running == 0 && now-sim.lastActivity >= sampleInterval && now > sim.intakePausedUntil
 	for _, m := range sim.messages {
@@ -95,6 +99,11 @@ func (sim *simulation) reportDelay(check string, m *message, stats sqstest.Stats
 		"the last source holds %d, of which %d are suspended, is paused: %v, and has the counters %v",
 		m.id, m.latency, m.idleTime, stats, source.Holding, source.Held, source.Paused, source.Counters)
 	sim.abort()
+}
+
+func (c *consumer) isFullOfSuspended(stats sqstest.Stats) bool {
+	limit := c.Bound + c.maxInFlight
+	return c.endedAt.IsZero() && stats.InFlight >= limit && c.pipeline.HealthSnapshot().Stages[0].Held >= limit
 }
 
 // isStopping reports whether the consumer may have started to stop, and has no successor yet.
