@@ -227,7 +227,10 @@ func (s *stage) injectRandomError(parts []part) (err error) {
 		err = stream.Snooze(maxSnooze)
 	case choice == 5 && s.Stops > 0:
 		err = stream.Fatal(errFatal)
-		s.withLock(func() { s.endsUnobserved = true })
+		s.withLock(func() {
+			s.endsUnobserved = true
+			s.disturbAll(sampleInterval)
+		})
 	case choice > 8 && s.hasErrorHandler():
 		err = errHandled
 		if areOfOneMessage(parts) { // the handler is called only for a message's own failure
