@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"runtime"
 	"time"
 	"unsafe"
 
@@ -89,7 +88,6 @@ func (f *feeder[T]) send(item Item[T], canRequeue bool) bool {
 		return false
 	}
 	if f.window.isOpen() {
-		f.yieldToFastConsumer()
 		select {
 		case f.items <- item:
 			return true
@@ -124,14 +122,6 @@ func (f *feeder[T]) send(item Item[T], canRequeue bool) bool {
 		}
 	}
 	return false
-}
-
-// yieldToFastConsumer lets user code run first if it has many items to read, which only a fast consumer of local items does. Taking
-// turns with it is cheaper than contending for a channel's lock at every item.
-func (f *feeder[T]) yieldToFastConsumer() {
-	if len(f.items) > cap(f.items)/8 {
-		runtime.Gosched()
-	}
 }
 
 // releaseBuffered releases the items that user code has not received. The feeder must have ended.

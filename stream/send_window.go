@@ -15,6 +15,10 @@ const (
 	// The interval between two checks of a full window doubles within these bounds.
 	minPollInterval = time.Microsecond
 	maxPollInterval = 100 * time.Millisecond
+
+	// If a Via has not emptied its channels within maxTurnTime, the next turnlessCount items are sent without taking turns.
+	maxTurnTime   = time.Millisecond
+	turnlessCount = 1 << 16
 )
 
 // sendWindow limits how many items wait in the buffered channels around user code. As on an edge, that is a few
@@ -23,6 +27,9 @@ const (
 // A receive from a channel that is not full wakes no sender. So the feeder checks a full window again when an item
 // is settled or passed on, and also polls, for a consumer that holds its items. The window of a fast consumer is as
 // large as the channel, and a blocking send replaces all that.
+//
+// A fast Via instead takes turns with its feeder, which fills the channel and then waits until both channels are empty. That is faster
+// than three goroutines that contend for the channels' locks at every item.
 type sendWindow struct {
 	sizer        ring.Sizer
 	countWaiting func() int
@@ -31,6 +38,9 @@ type sendWindow struct {
 	credit       int    // items that may be sent before the next check
 	pollInterval time.Duration
 	pollTimer    timer.Deadline
+
+	emptied       chan struct{} // signals that countWaiting may be zero; nil except in a Via
+	turnlessUntil uint64        // the grantedCount from which it takes turns again
 }
 
 // isOpen reports whether another item may be sent. A nil window is always open.
@@ -42,12 +52,37 @@ func (w *sendWindow) renewCredit() bool {
 	// Items that a Via has created can outnumber those that it has received.
 	w.sizer.Update(w.grantedCount-min(uint64(waitingCount), w.grantedCount), w.getTime)
 	if w.credit = max(w.sizer.Capacity-waitingCount, 0); w.sizer.Capacity == w.sizer.GetLimit() {
-		w.credit = w.sizer.Capacity / 2
+		w.credit = w.sizer.Capacity
+		w.waitForTurn()
 	}
 	if w.credit > 0 {
 		w.grantedCount, w.pollInterval = w.grantedCount+uint64(w.credit), 0
 	}
 	return w.credit > 0
+}
+
+func (w *sendWindow) waitForTurn() {
+	if w.emptied == nil || w.grantedCount < w.turnlessUntil {
+		return
+	}
+	for timeout := w.pollTimer.ResetTo(time.Now().Add(maxTurnTime)); w.countWaiting() > 0; {
+		select {
+		case <-w.emptied:
+		case <-timeout:
+			w.turnlessUntil = w.grantedCount + turnlessCount
+			return
+		}
+	}
+}
+
+// signalIfEmpty ends the turn of a Via's function. The window may be nil.
+func (w *sendWindow) signalIfEmpty() {
+	if w != nil && w.countWaiting() == 0 {
+		select {
+		case w.emptied <- struct{}{}:
+		default:
+		}
+	}
 }
 
 func (w *sendWindow) recordSend() {

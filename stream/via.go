@@ -26,6 +26,7 @@ func Via[A, B any](in Stream[A], fn func(ctx context.Context, in <-chan Item[A],
 	if v.window != nil {
 		// Nothing limits what fn sends, so its results count against what it receives.
 		v.window.countWaiting = func() int { return len(v.items) + len(v.results) }
+		v.window.emptied = make(chan struct{}, 1)
 	}
 	v.output.Properties.ProcessingStarted, v.output.Properties.CardinalityChanged = true, true
 	stage.OnStart(func() {
@@ -96,9 +97,6 @@ func (v *via[A, B]) forwardResults() {
 // forwardLocalRun emits first, which is in localRun, together with the results that are already behind it and can join that
 // run. It returns the result that could not, if there is one.
 func (v *via[A, B]) forwardLocalRun(first B) (next Item[B], hasNext bool) {
-	if len(v.results) < cap(v.results)/2 {
-		v.yieldToFastConsumer()
-	}
 	values := v.runValues[:0]
 	values = append(values, first)
 	for range len(v.results) {
@@ -123,6 +121,7 @@ func (v *via[A, B]) receiveResult() (item Item[B], ok bool) {
 		return item, ok
 	default:
 	}
+	v.window.signalIfEmpty()
 	v.stage.Activity.MarkIdle()
 	defer v.stage.Activity.MarkBusy()
 	select {
