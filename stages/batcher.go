@@ -197,7 +197,9 @@ func (b *batcher[K, T]) flushBlocking() (hasFlushed bool) {
 	}
 	flushesAll := b.wait == 0 && b.properties.FromBroker
 	hasFlushed = b.flushWhere(func(batch *openBatch[K, T]) bool { return flushesAll || batch.IsBlocking() })
-	if b.heldCount > minHeldBatches {
+	if b.oldest == nil {
+		builtin.IgnoreUpstream(b.stage)
+	} else if b.heldCount > minHeldBatches {
 		b.blockingScanAt = time.Now().Add(time.Duration(b.heldCount) * blockingScanTime)
 	}
 	return hasFlushed

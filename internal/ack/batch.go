@@ -13,6 +13,9 @@ import (
 type Batch struct {
 	// Ordered marks a run of one key's items, in which a failure leaves the later members unprocessed.
 	Ordered bool
+	// isSealed is set when the item's value is no longer the slice of the members' values, so that an index into it
+	// does not identify a member.
+	isSealed bool
 	// Pending, if not nil, counts the batch while its members are being settled.
 	Pending *PendingCounter
 	// Values, if not nil, is a copy of the slice of the members' values. It reveals code that changes the slice, and a retry starts from it.
@@ -24,9 +27,6 @@ type Batch struct {
 	origin      Origin
 	checkpoint  *Checkpoint // the latest one
 	lastMessage *Message    // of the last member; consecutive members from one origin count once
-	// isSealed is set when the item's value is no longer the slice of the members' values, so that an index into it
-	// does not identify a member.
-	isSealed bool
 }
 
 // Len returns the number of members.

@@ -56,6 +56,9 @@ func SetCapacity[T any](in *operator.Input[T], capacity int) {
 // HasIdleReader reports whether the next stage is waiting for an item. If not, the stage's next Wait returns when it is.
 func HasIdleReader[T any](out *operator.Output[T]) bool { return getEdge(out).HasIdleReader() }
 
+// IgnoreUpstream is for a stage that no longer needs the result of [operator.Stage.IsUpstreamIdle]. A change of it then ends no Wait.
+func IgnoreUpstream(s *operator.Stage) { getInvoker(s).GetWaiter().IgnoreUpstream() }
+
 // GetController returns the [operator.Spec.Controller] of the stage that writes s, if it is of type C.
 func GetController[C, T any](s stream.Stream[T]) (C, bool) {
 	controller, ok := engine.GetWriter(engine.Stream[T](s)).Controller.(C)

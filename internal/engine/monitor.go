@@ -150,6 +150,9 @@ func (m *upstreamMonitor) markWritersVisible(stage *Stage) {
 // isBackpressured reports whether the sources are idle only until the messages that wait after the stage, or in other
 // branches, are taken. That requires nothing of this stage, and each source then publishes a new flow state.
 func (m *upstreamMonitor) isBackpressured() (isBackpressured bool) {
+	if !m.stage.Properties.FromBroker { // only a broker waits for demand
+		return false
+	}
 	for _, stage := range m.monitor.stages {
 		if !m.isVisible[stage.index] {
 			continue

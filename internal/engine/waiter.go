@@ -35,6 +35,9 @@ func (w *Waiter) IsUpstreamIdle(stage *Stage) (isIdle bool) {
 	return isIdle
 }
 
+// IgnoreUpstream keeps the last IsUpstreamIdle from ending the next Wait.
+func (w *Waiter) IgnoreUpstream() { w.isMonitoring = false }
+
 // Wait blocks until input arrives, the stage is woken or stopped, or deadline passes. A zero deadline never passes.
 func (w *Waiter) Wait(stage *Stage, deadline time.Time) {
 	if w.isMonitoring {
