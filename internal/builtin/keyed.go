@@ -54,8 +54,8 @@ func (k Keyed[K, T]) Run(stage *operator.Stage, in *operator.Input[T]) {
 	kernel := getKernel(stage)
 	s := &keyedScheduler[K, T]{
 		Keyed: k, stage: stage, in: in, semaphore: keysem.New[K, operator.Item[T]](k.PermitsPerKey),
-		suspensionBound: kernel.Pipeline.SuspensionBound,
-		capacity:        engine.ParkingSetting.Get(&kernel.Options, 0), overflowDelay: engine.OverflowSetting.Get(&kernel.Options, 0),
+		maxSuspended: 2 * kernel.Pipeline.SuspensionBound, // a source's bound applies to its messages and to their further parts
+		capacity:     engine.ParkingSetting.Get(&kernel.Options, 0), overflowDelay: engine.OverflowSetting.Get(&kernel.Options, 0),
 	}
 	s.semaphore.OnSuspend = func(item operator.Item[T], delta int) { delivery.AddSuspended(item.Handle, delta) }
 	s.getValidKey = func(value T) K { return argument.RequireValidKey(k.Key(value)) }
@@ -156,12 +156,12 @@ func (l *permitListener[K, T]) IsBlocking() bool { return l.queue.HasWaiters() }
 // list that ends at lastSettled, and wakes that goroutine.
 type keyedScheduler[K comparable, T any] struct {
 	Keyed[K, T]
-	stage           *operator.Stage
-	in              *operator.Input[T]
-	getValidKey     func(T) K
-	capacity        int
-	suspensionBound int
-	overflowDelay   time.Duration
+	stage         *operator.Stage
+	in            *operator.Input[T]
+	getValidKey   func(T) K
+	capacity      int
+	maxSuspended  int
+	overflowDelay time.Duration
 
 	semaphore            *keysem.Semaphore[K, operator.Item[T]]
 	acquired             deque.Queue[*Permit[K, T]]
@@ -263,7 +263,7 @@ func (s *keyedScheduler[K, T]) dispatch() (hasProgress bool) {
 
 func (s *keyedScheduler[K, T]) isFull() bool {
 	// Items behind suspended keys have a bound of their own, so that they keep no other key from being read.
-	queuedCount := s.semaphore.CountQueued() - min(s.semaphore.CountSuspended(), s.suspensionBound)
+	queuedCount := s.semaphore.CountQueued() - min(s.semaphore.CountSuspended(), s.maxSuspended)
 	if s.overflowDelay > 0 {
 		queuedCount /= 2 // leaves capacity for the other keys while a hot key's messages are released
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/ack"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/failure"
+	"github.com/sluice/sluice/internal/suspension"
 )
 
 // Failure is why one item is not done: it has failed, or it must wait.
@@ -24,6 +25,12 @@ type Failure struct {
 	DueAt time.Time
 
 	isIsolable bool // smaller batches could have shown which message caused it
+	isHidden   bool // each message is released for at least its own [suspension.ComputeHideDelay]
+}
+
+// newHide returns the release with which messages are hidden at their broker, for at least minDelay.
+func newHide(stage *engine.Stage, minDelay time.Duration) *Failure {
+	return &Failure{Stage: stage, Class: failure.Class{Released: true, Delayed: true, Delay: minDelay}, isHidden: true}
 }
 
 // DeadLetterTarget is where messages go that have failed for good.
@@ -99,6 +106,10 @@ func (f *Failure) Record(handle ack.Handle) {
 }
 
 func (m *Message) recordFailure(f *Failure) {
+	if f.isHidden {
+		f = new(*f)
+		f.Class.Delay = max(f.Class.Delay, suspension.ComputeHideDelay(m.Attempt))
+	}
 	r := m.getRecovery()
 	r.mu.Lock()
 	defer r.mu.Unlock()

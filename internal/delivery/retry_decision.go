@@ -119,7 +119,7 @@ func (t *retry) apply(action suspension.Action) {
 		t.hide()
 		t.input.RemoveHold(true)
 	case suspension.Return:
-		t.release(0)
+		t.release()
 		t.input.RemoveHold(true)
 	}
 }
@@ -265,16 +265,16 @@ func (t *retry) hide() {
 	case ack.GetOrigin(t.item.Handle).IsFailureFatal:
 		t.returnToSource(t.failure)
 	case t.history.CanReturn:
-		r, delay := t.retrier, max(suspension.ComputeHideDelay(t.history.Attempt), time.Until(t.history.NotBefore))
-		r.hiddenCount, r.maxHideDelay = r.hiddenCount+len(t.messages), max(r.maxHideDelay, delay)
-		t.release(delay)
+		r, minDelay := t.retrier, time.Until(t.history.NotBefore)
+		r.hiddenCount, r.maxHideDelay = r.hiddenCount+len(t.messages), max(r.maxHideDelay, minDelay, suspension.ComputeHideDelay(t.history.Attempt))
+		t.returnToSource(newHide(r.stage, minDelay))
 	default:
-		t.release(0)
+		t.release()
 	}
 }
 
-func (t *retry) release(delay time.Duration) {
-	t.returnToSource(&Failure{Stage: t.retrier.stage, Class: failure.Class{Released: true, Delayed: delay > 0, Delay: delay}})
+func (t *retry) release() {
+	t.returnToSource(&Failure{Stage: t.retrier.stage, Class: failure.Class{Released: true}})
 }
 
 // skip releases an item for a reason that does not concern its messages.

@@ -5,7 +5,6 @@ import (
 
 	"github.com/sluice/sluice/internal/ack"
 	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/failure"
 	"github.com/sluice/sluice/internal/suspension"
 )
 
@@ -80,7 +79,7 @@ func HideAtBound(stage *engine.Stage, handle ack.Handle) bool {
 	if !m.GetSource().isAtBound() || !m.GetSource().CanHold || m.retriesLocally() || m.isFinalDelivery() {
 		return false
 	}
-	m.recordFailure(&Failure{Stage: stage, Class: failure.Class{Released: true, Delayed: true, Delay: suspension.ComputeHideDelay(m.Attempt)}})
+	m.recordFailure(newHide(stage, 0))
 	stage.Release(handle)
 	return true
 }

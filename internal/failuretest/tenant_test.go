@@ -124,6 +124,21 @@ func TestNewMessageOfTenantDoesNotWaitForItsPoison(t *testing.T) {
 	})
 }
 
+func TestOnlyMessageOfTenantThatIsDownIsNotDeferred(t *testing.T) {
+	runInEnv(t, queueSetup{fifo: true, maxReceives: 3}, func(is *is.I, env *testEnv) {
+		p := newPipeline()
+		stages.AckSink(stages.FairBy(env.addSource(p), getTenant), env.newFailingSink(func(value int) error {
+			return map[int]error{0: errFailed, 1: errFailed, 2: errFailed, 3: stream.Discard(errFailed)}[value]
+		}), stream.Workers(4))
+		env.send(listRange(0, 3), 3)
+		env.start(p)
+		time.Sleep(10 * time.Minute)
+		env.send([]int{3, 7}, 4) // the first is a probe that shows nothing, and the second follows it in its group
+		time.Sleep(70 * time.Second)
+		is.Equal(env.listSaved(), []int{7})
+	})
+}
+
 func TestOnePoisonMessageDoesNotPutItsTenantDown(t *testing.T) {
 	runInEnv(t, queueSetup{maxReceives: 3}, func(is *is.I, env *testEnv) {
 		env.sendUngrouped([]int{0})

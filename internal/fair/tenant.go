@@ -191,7 +191,8 @@ func (s *scheduler[K, T]) checkDownTenants(now time.Time) {
 func (t *tenant[K, T]) deferDue(now time.Time) {
 	for t.isDown && t.queue.Len() > 0 && (t.queue.Len() > 1 || now.Before(t.probeAt)) {
 		first := t.queue.At(0)
-		isDue := now.Sub(first.suspendedAt) >= minDeferral && first.Handle != t.newest || delivery.IsNearBound(first.Handle)
+		awaitsProbe := t.queue.Len() == 1 || first.Handle == t.newest
+		isDue := now.Sub(first.suspendedAt) >= minDeferral && !awaitsProbe || delivery.IsNearBound(first.Handle)
 		if !isDue || !delivery.CanDefer(first.Handle) || hasWaitEnded(first.Handle) {
 			return
 		}

@@ -2,9 +2,11 @@ package simtest_test
 
 import (
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/sluice/sluice/sqs/sqstest"
+	"github.com/sluice/sluice/stream"
 )
 
 const (
@@ -70,14 +72,11 @@ func (sim *simulation) sampleProgress(stats sqstest.Stats) {
 	if quota := sim.Limits.MaxInFlight; quota > 0 && (failedCount >= quota || failedCount > 0 && sim.Model == randomFailures && stats.InFlight >= quota) {
 		sim.delayAll(sampleInterval)
 	}
-	// More poison messages than the bound look like an outage, in which those that cannot be hidden can fill a source.
-	if sim.Bound > 0 && sim.PoisonCount > sim.Bound && slices.ContainsFunc(sim.consumerInstances, func(c *consumer) bool { return c.isFullOfSuspended(stats) }) {
-		sim.delayAll(sampleInterval)
-	}
 	sim.applyExemptions()
 	isIdle := sim.running == 0 && now-sim.lastActivity >= sampleInterval && now > sim.intakePausedUntil
+	isFull := sync.OnceValue(func() bool { return slices.ContainsFunc(sim.consumerInstances, (*consumer).isFullOfSuspended) })
 	for _, m := range sim.messages {
-		if m.deleted || !m.isSent || now <= max(m.lateUntil, sim.allLateUntil)+sampleInterval {
+		if m.deleted || !m.isSent || now <= max(m.lateUntil, sim.allLateUntil)+sampleInterval || m.latency >= maxIdleTime && isFull() {
 			m.idleTime = 0
 			continue
 		}
@@ -101,9 +100,16 @@ func (sim *simulation) reportDelay(check string, m *message, stats sqstest.Stats
 	sim.abort()
 }
 
-func (c *consumer) isFullOfSuspended(stats sqstest.Stats) bool {
-	limit := c.Bound + c.maxInFlight
-	return c.endedAt.IsZero() && stats.InFlight >= limit && c.pipeline.HealthSnapshot().Stages[0].Held >= limit
+// isFullOfSuspended reports whether suspended items that cannot be hidden have exceeded the bound, and have filled the source or a keyed stage.
+func (c *consumer) isFullOfSuspended() bool {
+	if c.Bound == 0 || !c.endedAt.IsZero() {
+		return false
+	}
+	snapshots := c.pipeline.HealthSnapshot().Stages
+	return c.PoisonCount > c.Bound && snapshots[0].Held >= c.Bound+c.maxInFlight ||
+		snapshots[0].Held > 0 && slices.ContainsFunc(snapshots, func(s stream.StageSnapshot) bool {
+			return slices.Contains([]string{"GroupBy", "GroupRuns", "LimitBy", "Dedup"}, s.Kind) && s.Holding > 2*c.Bound
+		})
 }
 
 // isStopping reports whether the consumer may have started to stop, and has no successor yet.
@@ -134,7 +140,7 @@ func (sim *simulation) checkRedeliveries() {
 func (c *consumer) checkInFlight(heldCount int) {
 	suspendedCount := 0
 	for _, m := range c.messages {
-		if m.mayBeSuspended && (!m.deleted || time.Since(m.deletedAt) < maxFaultTime) { // its delete may not be confirmed yet
+		if (m.mayBeSuspended || m.mayLoseCompanion()) && (!m.deleted || time.Since(m.deletedAt) < maxFaultTime) { // its delete may not be confirmed yet
 			suspendedCount++
 		}
 	}
@@ -145,6 +151,11 @@ func (c *consumer) checkInFlight(heldCount int) {
 	if heldCount > c.maxInFlight+suspendedCount {
 		c.reportViolation(checkInFlight, "%s holds %d messages, of which at most %d are suspended", c.name, heldCount, suspendedCount)
 	}
+}
+
+// mayLoseCompanion reports whether m shares a batch with a message whose lease a fault may have ended. It then waits for a local retry.
+func (m *message) mayLoseCompanion() bool {
+	return slices.ContainsFunc(addCompanions(slices.Clone(m.deliveries)), func(d *delivery) bool { return d.mayBeReleasedLate })
 }
 
 // countActiveChecks is called when a callback starts on m. A check is active in a seed if it applies to a message at such a moment.
