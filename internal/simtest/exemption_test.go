@@ -160,6 +160,23 @@ func (sim *simulation) exemptBlocked(m *message) {
 	m.mayBeSuspended, m.blockedUntil = true, sim.getElapsedTime()+duration
 }
 
+// exemptIfTenantMayBeDown covers a tenant that stays down after its failed messages have gone. p then waits to be a probe, or is
+// deferred if its source is near the bound.
+func (sim *simulation) exemptIfTenantMayBeDown(p part, getTenant func(part) int) {
+	const minStreak = 2 // with a Breaker
+	failedCount := 0
+	for _, m := range sim.messages {
+		if m.failedUntil > 0 && getTenant(part{delivery: &delivery{message: m}}) == getTenant(p) {
+			failedCount++
+		}
+	}
+	if failedCount >= minStreak && sim.Bound > 0 {
+		sim.exemptBlocked(p.message)
+	} else if failedCount >= minStreak {
+		sim.allowDelay(p.message, maxTenantProbeInterval+sampleInterval)
+	}
+}
+
 func (sim *simulation) listAllMessages() []*message {
 	if sim.secondaryMessages == nil {
 		return sim.messages

@@ -211,8 +211,11 @@ func (c *consumer) addFairBy(in branch) branch {
 	c.describe("FairBy(%d)", limit)
 	c.hasTenants = true
 	getTenant := c.addKeyFunc(c.pickKeyFunc())
-	return in.withStream(stages.FairBy(in.Stream, func(p part) int { c.injectCrash("FairBy", p); return getTenant(p) },
-		stages.TenantLimit(func(int) int { return limit })))
+	return in.withStream(stages.FairBy(in.Stream, func(p part) int {
+		c.injectCrash("FairBy", p)
+		c.withLock(func() { c.exemptIfTenantMayBeDown(p, getTenant) })
+		return getTenant(p)
+	}, stages.TenantLimit(func(int) int { return limit })))
 }
 
 func (c *consumer) addDedup(in branch) branch {

@@ -20,6 +20,8 @@ const (
 	maxIntakePause = 20 * time.Second
 	// maxProbeInterval is the longest time between two calls of a stage that is down.
 	maxProbeInterval = 10 * time.Second
+	// maxTenantProbeInterval is the same for the new messages of a tenant that is down.
+	maxTenantProbeInterval = time.Minute
 	// suspendedVisibility is the step in which the lease of a suspended message is extended.
 	suspendedVisibility = 4 * time.Minute
 	// maxBackoff and maxSnooze are the longest delays that a simulated consumer requests.

@@ -34,11 +34,16 @@ const (
 	// The allowed growth from the middle third of the run to the last third. The first third is the warm-up.
 	maxHeapGrowth      = 1 << 20
 	maxGoroutineGrowth = 30
+	// minWarmUp is how long the emulator's own heap grows, because it remembers a FIFO queue's receives for as long as SQS does.
+	minWarmUp = 5 * time.Minute
 )
 
 func TestSoakKeepsHeapAndGoroutinesFlat(t *testing.T) {
 	if *soak == 0 {
 		t.Skip("pass -soak with a duration")
+	}
+	if *soak < 3*minWarmUp {
+		t.Fatalf("-soak is %v: it must be at least %v, so that its first third covers the warm-up", *soak, 3*minWarmUp)
 	}
 	is := is.New(t)
 	server := sqstest.New()
