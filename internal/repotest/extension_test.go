@@ -19,9 +19,14 @@ func TestExtensionsWorkInASeparateModule(t *testing.T) {
 	is.NoErr(err)
 	dir := t.TempDir()
 	is.NoErr(os.CopyFS(dir, os.DirFS(extensionDirectory)))
-	env := []string{"GOWORK=" + filepath.Join(dir, "go.work"), "GOPROXY=off", "GOFLAGS="}
-	runCommand(t, dir, append(env, "GOWORK=off"), "go", "mod", "init", "example.invalid/extension")
-	runCommand(t, dir, env, "go", "work", "init", ".", root)
+	// With the library's own requirements, it needs no module that the library's tests have not downloaded.
+	for _, name := range []string{"go.mod", "go.sum"} {
+		content, err := os.ReadFile(filepath.Join(root, name))
+		is.NoErr(err)
+		is.NoErr(os.WriteFile(filepath.Join(dir, name), content, 0o600))
+	}
+	env := []string{"GOWORK=off", "GOPROXY=off"}
+	runCommand(t, dir, env, "go", "mod", "edit", "-module=example.invalid/extension", "-require="+modulePath+"@v0.0.0", "-replace="+modulePath+"="+root)
 	runCommand(t, dir, env, "go", "test", "-timeout=1m", "-bench=.", "-benchtime=1x", ".")
 }
 
