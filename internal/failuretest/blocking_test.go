@@ -89,7 +89,8 @@ func TestFailingMessagesDoNotBlockHealthyOnes(t *testing.T) {
 func TestValidMessagesPassLongSequenceOfPoison(t *testing.T) {
 	for _, c := range []struct{ poisonCount, maxReceives int }{{2500, 3}, {pickSize(300, 11_000), 3}, {300, 0}} {
 		runSubtest(t, fmt.Sprintf("%+v", c), queueSetup{maxReceives: c.maxReceives}, func(is *is.I, env *testEnv) {
-			env.startWithPoison(c.poisonCount+100, func(value int) bool { return value < c.poisonCount })
+			env.send(listRange(0, c.poisonCount+100), 1)
+			env.startWithPoison(func(value int) bool { return value < c.poisonCount })
 			is.True(waitUntil(20*time.Minute, func() bool { return env.in.Stats().Deleted == 100 }))
 		})
 	}

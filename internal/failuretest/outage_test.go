@@ -202,9 +202,8 @@ func TestOutageWithBreakerDeadLettersNothing(t *testing.T) {
 	}
 }
 
-// startWithPoison sends messageCount messages, and starts a sink that always fails those that isPoison accepts.
-func (env *testEnv) startWithPoison(messageCount int, isPoison func(int) bool) {
-	env.send(listRange(0, messageCount), 1)
+// startWithPoison starts a sink that always fails the values that isPoison accepts.
+func (env *testEnv) startWithPoison(isPoison func(int) bool) {
 	p := newPipeline()
 	stages.AckSink(env.addSource(p), env.newFailingSink(func(value int) error {
 		if isPoison(value) {
@@ -217,7 +216,8 @@ func (env *testEnv) startWithPoison(messageCount int, isPoison func(int) bool) {
 
 func TestValidMessagesPassSequenceOfPoison(t *testing.T) {
 	runInEnv(t, queueSetup{maxReceives: 3}, func(is *is.I, env *testEnv) {
-		env.startWithPoison(1100, func(value int) bool { return value < 1000 })
+		env.send(listRange(0, 1100), 1)
+		env.startWithPoison(func(value int) bool { return value < 1000 })
 		is.True(waitUntil(10*time.Minute, func() bool { return env.in.Stats().Deleted == 100 }))
 		is.Equal(env.listSaved(), listRange(1000, 1100))
 	})
@@ -225,7 +225,8 @@ func TestValidMessagesPassSequenceOfPoison(t *testing.T) {
 
 func TestSinglePoisonMessageIsNotAnOutage(t *testing.T) {
 	runInEnv(t, queueSetup{maxReceives: 3}, func(is *is.I, env *testEnv) {
-		env.startWithPoison(1, func(int) bool { return true })
+		env.send([]int{0}, 1)
+		env.startWithPoison(func(int) bool { return true })
 		is.True(env.waitUntilEmpty(3 * time.Minute))
 		is.Equal(env.countDead(), 1)
 	})
@@ -235,7 +236,12 @@ func TestScatteredPoisonMessagesAreNotAnOutage(t *testing.T) {
 	runInEnv(t, queueSetup{maxReceives: 3}, func(is *is.I, env *testEnv) {
 		const poisonCount = 40
 		spacing := pickSize(30, 125)
-		env.startWithPoison(poisonCount*spacing, func(value int) bool { return value%spacing == 0 })
+		env.startWithPoison(func(value int) bool { return value%spacing == 0 })
+		// Concurrent receives would reorder a backlog, and five poison messages among 100 results make a stage unhealthy.
+		for i := range poisonCount {
+			env.send(listRange(i*spacing, (i+1)*spacing), 1)
+			is.True(waitUntil(time.Second, func() bool { return env.countSaved() == (i+1)*(spacing-1) }))
+		}
 		is.True(env.waitUntilEmpty(3 * time.Minute))
 		is.Equal(env.countDead(), poisonCount)
 		is.Equal(env.countSaved(), poisonCount*(spacing-1))
