@@ -98,13 +98,6 @@ func (f *fetcher) poll(ctx context.Context, recordCount int) (int, error) {
 	return fetches.NumRecords(), nil
 }
 
-func signal(channel chan<- struct{}) {
-	select {
-	case channel <- struct{}{}:
-	default:
-	}
-}
-
 func (f *fetcher) stageFetches(fetches kgo.Fetches, maxRecordCount int) {
 	f.unfinished = partitionID{}
 	fetches.EachPartition(func(fetched kgo.FetchTopicPartition) {

@@ -9,6 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/sluice/sluice/internal/wakeup"
 )
 
 type (
@@ -49,7 +51,7 @@ func (s *source) startPartitions(
 			s.tracker.startPartition(id, topics[name].identity, start)
 		}
 	}
-	signal(s.assigned)
+	wakeup.Send(s.assigned)
 	return offsets, nil
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice/sluice/internal/wakeup"
 	"github.com/sluice/sluice/sqs/internal/sqsapi"
 )
 
@@ -24,12 +25,7 @@ func newRefresher(interval time.Duration, fetch func(context.Context) error) *re
 }
 
 // requestRefresh does not block.
-func (r *refresher) requestRefresh() {
-	select {
-	case r.requested <- struct{}{}:
-	default:
-	}
-}
+func (r *refresher) requestRefresh() { wakeup.Send(r.requested) }
 
 // startRefreshers runs the refreshers until stop is called, which waits for them.
 func startRefreshers(ctx context.Context, refreshers ...*refresher) (stop func()) {

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/argument"
 	"github.com/sluice/sluice/internal/builtin"
 	"github.com/sluice/sluice/internal/timer"
+	"github.com/sluice/sluice/internal/wakeup"
 	"github.com/sluice/sluice/stream"
 	"github.com/sluice/sluice/stream/operator"
 )
@@ -177,10 +178,7 @@ func (r *rotator[T]) abortIfUnclaimed(s *segment) {
 	go func() {
 		defer func() {
 			r.abortingCount.Add(-1)
-			select {
-			case r.abortEnded <- struct{}{}:
-			default:
-			}
+			wakeup.Send(r.abortEnded)
 		}()
 		s.abort()
 	}()

@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice/sluice/internal/ring"
 	"github.com/sluice/sluice/internal/timer"
+	"github.com/sluice/sluice/internal/wakeup"
 )
 
 const (
@@ -78,10 +79,7 @@ func (w *sendWindow) waitForTurn() {
 // signalIfEmpty ends the turn of a Via's function. The window may be nil.
 func (w *sendWindow) signalIfEmpty() {
 	if w != nil && w.countWaiting() == 0 {
-		select {
-		case w.emptied <- struct{}{}:
-		default:
-		}
+		wakeup.Send(w.emptied)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/failure"
 	"github.com/sluice/sluice/internal/suspension"
 	"github.com/sluice/sluice/internal/timer"
+	"github.com/sluice/sluice/internal/wakeup"
 )
 
 const (
@@ -50,12 +51,7 @@ func (t *retry) wait(reason reason) {
 	}
 }
 
-func (r *Retrier) wake() {
-	select {
-	case r.signal <- struct{}{}:
-	default:
-	}
-}
+func (r *Retrier) wake() { wakeup.Send(r.signal) }
 
 // wakeRetriers has every stage of p scan its suspended items.
 func wakeRetriers(p *engine.Pipeline) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/ack"
 	"github.com/sluice/sluice/internal/deque"
+	"github.com/sluice/sluice/internal/wakeup"
 )
 
 const (
@@ -128,10 +129,7 @@ func (e *edgeState) markClosed() {
 		return
 	}
 	for _, closed := range e.retries.closeSignals {
-		select {
-		case closed <- struct{}{}:
-		default:
-		}
+		wakeup.Send(closed)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/ack"
+	"github.com/sluice/sluice/internal/wakeup"
 )
 
 // Source is the state that every kind of source has: whether it is paused, and what it expects to emit.
@@ -47,12 +48,7 @@ func (s *Source) IsPaused() bool { return s.stage.Lifecycle.has(paused) }
 func (s *Source) GetChanged() <-chan struct{} { return s.changed }
 
 // Notify tells a broker to read its demand again.
-func (s *Source) Notify() {
-	select {
-	case s.changed <- struct{}{}:
-	default:
-	}
-}
+func (s *Source) Notify() { wakeup.Send(s.changed) }
 
 // AddWaiting changes the number of messages that wait for a stage.
 func (s *Source) AddWaiting(delta int64) {

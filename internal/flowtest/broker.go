@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/wakeup"
 	"github.com/sluice/sluice/stream"
 )
 
@@ -50,12 +51,7 @@ func (b *Broker) Send(n int) {
 	b.notifyReceiver()
 }
 
-func (b *Broker) notifyReceiver() {
-	select {
-	case b.changed <- struct{}{}:
-	default:
-	}
-}
+func (b *Broker) notifyReceiver() { wakeup.Send(b.changed) }
 
 // Receive implements [stream.Source].
 func (b *Broker) Receive(ctx context.Context) ([]stream.Delivery[int], error) {

@@ -72,7 +72,7 @@ func isCallDenied(err error) bool {
 func (t *Table) recordDenial(ctx context.Context, err error) {
 	t.deleteDenial.CompareAndSwap(nil, &denial{time.Now(), err})
 	t.Notify()
-	t.Reporter.RecordFailure(opDelete, "a finished message could not be deleted, so no more are received until a delete succeeds", err)
+	t.Reporter.RecordFailure(opDelete, "a finished message could not be acknowledged, so no more are received until an acknowledgement succeeds", err)
 	select {
 	case <-time.After(deniedRetryInterval):
 	case <-t.closing:

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/timer"
+	"github.com/sluice/sluice/internal/wakeup"
 )
 
 var (
@@ -31,10 +32,7 @@ func (t *Table) scheduleCheck(l *Lease, checkAt time.Time) {
 	t.schedule.setCheckTime(l, checkAt)
 	if t.nextCheckAt.IsZero() || checkAt.Before(t.nextCheckAt) {
 		t.nextCheckAt = checkAt
-		select {
-		case t.scheduleChanged <- struct{}{}:
-		default:
-		}
+		wakeup.Send(t.scheduleChanged)
 	}
 }
 

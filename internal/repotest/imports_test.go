@@ -13,7 +13,7 @@ var (
 	// leafPackages know nothing of pipelines, so any package may import them.
 	leafPackages = []string{
 		"internal/argument", "internal/backoff", "internal/deque", "internal/failure", "internal/jsonbody", "internal/keysem",
-		"internal/suspension", "internal/pgsql", "internal/ring", "internal/timer", "internal/weakmap",
+		"internal/suspension", "internal/pgsql", "internal/ring", "internal/timer", "internal/wakeup", "internal/weakmap",
 		"internal/apierror", "internal/batch", "internal/congestion", "internal/fetch", "internal/health",
 	}
 	kernelPackages = []string{"internal/ack", "internal/engine", "internal/delivery", "internal/call", "internal/tracker"}

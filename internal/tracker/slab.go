@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/ack"
+	"github.com/sluice/sluice/internal/wakeup"
 )
 
 const (
@@ -78,15 +79,7 @@ func (s *slab) addEnded(count int) {
 		delete(t.slabs, s)
 		t.mu.Unlock()
 	}
-	notify(t.ended)
-}
-
-// notify takes no lock while a signal is pending.
-func notify(signal chan<- struct{}) {
-	select {
-	case signal <- struct{}{}:
-	default:
-	}
+	wakeup.Send(t.ended)
 }
 
 // takenEntries is the entries that one goroutine has moved to a final state.

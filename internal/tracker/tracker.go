@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/call"
 	"github.com/sluice/sluice/internal/delivery"
 	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/wakeup"
 )
 
 var errSentTwice = errors.New("one item was sent twice: to make several items of one, use stages.FlatMap or stages.Tee")
@@ -97,7 +98,7 @@ func (t *Tracker) watchLease(ref Ref) {
 			return
 		}
 		defer taken.end()
-		notify(t.reclaimed)
+		wakeup.Send(t.reclaimed)
 		if lease.isDelivered.Load() && !lease.hasLostMessage() {
 			call.Finish(t.invoker, handle, struct{}{}, fmt.Errorf("leak: an item was neither settled with Done nor sent on before its lease ended: %w", cause), call.InOperator)
 			return

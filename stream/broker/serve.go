@@ -11,6 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/argument"
 	"github.com/sluice/sluice/internal/failure"
 	"github.com/sluice/sluice/internal/lease"
+	"github.com/sluice/sluice/internal/wakeup"
 	"github.com/sluice/sluice/stream"
 )
 
@@ -54,12 +55,7 @@ type consumer[T, R any] struct {
 	request Request // the result of the last plan
 }
 
-func (c *consumer[T, R]) wake() {
-	select {
-	case c.wakeups <- struct{}{}:
-	default:
-	}
-}
+func (c *consumer[T, R]) wake() { wakeup.Send(c.wakeups) }
 
 func (c *consumer[T, R]) run(ctx context.Context, settled <-chan struct{}) {
 	draining, _ := c.source.stage.GetContexts()

@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"time"
 
+	"github.com/sluice/sluice/internal/wakeup"
 	"github.com/sluice/sluice/stream/broker"
 )
 
@@ -120,12 +121,7 @@ func (p *Port) Notify() {
 	}
 }
 
-func (p *Port) signal() {
-	select {
-	case p.notifications <- struct{}{}:
-	default:
-	}
-}
+func (p *Port) signal() { wakeup.Send(p.notifications) }
 
 func (p *Port) setBusy(isBusy bool) {
 	p.multiplexer.busyCount += countTrue(isBusy) - countTrue(p.isBusy)

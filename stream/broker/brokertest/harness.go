@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/wakeup"
 	"github.com/sluice/sluice/stages"
 	"github.com/sluice/sluice/stream"
 )
@@ -69,10 +70,7 @@ func (h *harness[T]) update(change func() error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.err = cmp.Or(h.err, change())
-	select {
-	case h.changed <- struct{}{}:
-	default:
-	}
+	wakeup.Send(h.changed)
 }
 
 func (h *harness[T]) recordError(format string, args ...any) {
