@@ -33,7 +33,7 @@ func TestUndecodableBodyFailsAloneAndIsNotLogged(t *testing.T) {
 			return nil
 		})
 		env.runFor(time.Second)
-		env.Equal(env.handled.listEntries(), []string{"1", "2"})
+		env.Equal(env.handled.listSorted(), []string{"1", "2"})
 		env.Equal(listBodies(env.queue), undecodableBodies)
 		env.Equal(env.countLogged("item failed"), len(undecodableBodies))
 		env.Equal(env.countLogged("secret")+env.countLogged("12345.678"), 0)

@@ -212,7 +212,8 @@ func TestEveryOutcomeEndsTheLeasesOfAGroup(t *testing.T) {
 			runInEnv(t, "q.fifo", sqstest.QueueConfig{Visibility: 4 * time.Second, MaxReceives: 1}, func(env *testEnv) {
 				env.sendToGroups("A-0", "A-1", "A-2")
 				build(env.addSource(sqs.MaxLease(10 * time.Second)))
-				env.assertAtMost("seconds", env.runUntilEmpty().Seconds(), 15)
+				// Receives are sized by demand, so each successor may come alone, and then takes one visibility timeout.
+				env.assertAtMost("seconds", env.runUntilEmpty().Seconds(), 10+2*4)
 				env.Equal(env.countLogged("leak") > 0, name == "never settled")
 			})
 		})

@@ -62,10 +62,11 @@ func TestASlowResultKeepsItsLeaseAndLeavesTheOthersToOtherReplicas(t *testing.T)
 		slow, other := newPipeline(), newPipeline()
 		slowResults := addRecorder(addDelay(collectMinutes(opts...)(stream.FromChan(slow, input)), 50*time.Second))
 		stopSlow := startPipeline(t, slow)
-		for i, id := range []string{"a", "b", "c"} {
-			input <- newEvent(id, 60*i)
-		}
-		time.Sleep(5 * time.Second)
+		input <- newEvent("a", 0)
+		input <- newEvent("b", 60)
+		time.Sleep(time.Second) // a source can claim a second result while its first is between two stages
+		input <- newEvent("c", 120)
+		time.Sleep(4 * time.Second)
 		otherResults := addRecorder(collectMinutes(opts...)(stream.FromChan(other, make(chan event))))
 		startPipeline(t, other)
 		time.Sleep(40 * time.Second)
