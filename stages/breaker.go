@@ -23,7 +23,7 @@ var errCircuitOpen = errors.New("the circuit breaker is open")
 // Outage protection already keeps an outage from dead-lettering messages. A breaker starts it sooner, and spares a dependency that
 // must not be called more than once in each cooldown. Errors that are marked permanent or discarded concern the item, and do not
 // count. A batch in which any member succeeds is a success, and a [Retry] of its other members does not count as a failure. A drain
-// releases the messages that wait.
+// releases the messages that wait, except those on their final receive, which wait up to the drain timeout.
 func Breaker(failures int, cooldown time.Duration) stream.Interceptor {
 	b := &breaker{threshold: failures, cooldown: cooldown}
 	return operator.NewInterceptor(operator.Policy{Attach: func(stage *operator.Stage) (stream.Interceptor, error) {

@@ -15,6 +15,7 @@ import (
 // outcomes. On one branch of a [Route], a broker stops at the first further message for that branch, which no stage could process.
 //
 // Take counts items, not messages, and does not wait for their outcomes. A message that passes it again after a redelivery counts again.
+// A broker receives no more messages than Take may still need, so those that are suspended delay its end.
 func Take[T any](in stream.Stream[T], n int, opts ...stream.Option) stream.Stream[T] {
 	var remaining atomic.Int64
 	remaining.Store(int64(n))

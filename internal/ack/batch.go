@@ -27,6 +27,7 @@ type Batch struct {
 	origin      Origin
 	checkpoint  *Checkpoint // the latest one
 	lastMessage *Message    // of the last member; consecutive members from one origin count once
+	visitors    []any       // see MarkVisited
 }
 
 // Len returns the number of members.
@@ -103,6 +104,14 @@ func (b *Batch) HasValues(value any) bool {
 func (b *Batch) SwapCheckpoint(checkpoint *Checkpoint) (previous *Checkpoint) {
 	previous, b.checkpoint = b.checkpoint, checkpoint
 	return previous
+}
+
+// MarkVisited reports whether this is the first call with visitor. Calls must not overlap.
+func (b *Batch) MarkVisited(visitor any) (isFirst bool) {
+	if isFirst = !slices.Contains(b.visitors, visitor); isFirst {
+		b.visitors = append(b.visitors, visitor)
+	}
+	return isFirst
 }
 
 // MarkOrdered sets Ordered after members have been added.

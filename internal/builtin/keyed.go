@@ -57,7 +57,7 @@ func (k Keyed[K, T]) Run(stage *operator.Stage, in *operator.Input[T]) {
 		maxSuspended: 2 * kernel.Pipeline.SuspensionBound, // a source's bound applies to its messages and to their further parts
 		capacity:     engine.ParkingSetting.Get(&kernel.Options, 0), overflowDelay: engine.OverflowSetting.Get(&kernel.Options, 0),
 	}
-	s.semaphore.OnSuspend = func(item operator.Item[T], delta int) { delivery.AddSuspended(item.Handle, delta) }
+	s.semaphore.OnSuspend = func(item operator.Item[T], delta int) { delivery.AddBlocked(item.Handle, delta) }
 	s.getValidKey = func(value T) K { return argument.RequireValidKey(k.Key(value)) }
 	stage.AddBuildErrors(argument.RequireNonNil("key function", k.Key != nil))
 	if s.overflowDelay > 0 && !kernel.Properties.FromBroker {

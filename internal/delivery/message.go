@@ -63,8 +63,6 @@ type recovery struct {
 	// ownRetryCount is the most attempts that any part has had in this process, apart from the broker's count.
 	ownRetryCount int
 
-	tenantSuccessIn *Retrier // the last stage that recorded its batch's success for the tenants; retryState's lock guards it
-
 	// The rest changes only while no part of the message is in the graph.
 	initialRetryCount int // ownRetryCount at the start of the pass
 	passCount         int // of passes that the source has repeated

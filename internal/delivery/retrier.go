@@ -244,7 +244,7 @@ func (r *Retrier) RecordSuccess(handle, succeeded ack.Handle) {
 	defer r.unlock()
 	wasHealthy := r.health.IsHealthy()
 	r.health.RecordSuccess(now, len(messages), func(i int) suspension.ID { return FromHandle(messages[i]).getID() }, isPartial)
-	if r.hasTenants && (len(messages) <= 1 || r.isFirstSuccess(FromHandle(messages[0]))) {
+	if r.hasTenants {
 		r.recordTenantSuccesses(succeeded, now)
 	}
 	ack.Walk(handle, func(h ack.Handle) bool {

@@ -57,6 +57,18 @@ func listMessages(handle ack.Handle) (messages []*Message) {
 	return messages
 }
 
+// visitRetries calls visit for each retry that handle's item is derived from.
+func visitRetries(handle ack.Handle, visit func(*retry)) {
+	ack.Walk(handle, func(h ack.Handle) bool {
+		if checkpoint, ok := h.(*ack.Checkpoint); ok {
+			if t, _ := checkpoint.GetRetry().(*retry); t != nil {
+				visit(t)
+			}
+		}
+		return true
+	})
+}
+
 func (t *retry) setItem(item Item) {
 	t.item, t.messages = item, listMessages(item.Handle)
 	for _, m := range t.messages {
@@ -99,7 +111,8 @@ func (t *retry) activate(reason reason) {
 	if t.reason == "" {
 		r.activeCount++
 		r.isClean.Store(false)
-		AddSuspended(t.item.Handle, +1)
+		addSuspended(t.item.Handle, +1)
+		visitRetries(t.item.Handle, (*retry).endProbe) // a probe that the item is derived from is not settled until the item is
 	} else {
 		r.suspendedCount[t.reason] -= t.countItems()
 	}
@@ -112,7 +125,7 @@ func (t *retry) deactivate() {
 		t.retrier.activeCount--
 		t.retrier.suspendedCount[t.reason] -= t.countItems()
 		t.reason = ""
-		if AddSuspended(t.item.Handle, -1); t.tenant != nil {
+		if addSuspended(t.item.Handle, -1); t.tenant != nil {
 			t.tenant.Pause() // another part of its message may still be suspended
 		}
 	}
@@ -126,6 +139,16 @@ func (t *retry) endProbe() {
 	if t.probed != nil {
 		now := time.Now()
 		t.probed.probeAt, t.probed = now.Add(t.probed.ComputeProbeInterval(now)), nil
+		t.retrier.wake()
+	}
+}
+
+// cancelProbe lets the next probe start at once, if the item is one.
+func (t *retry) cancelProbe() {
+	t.state.mu.Lock()
+	defer t.state.unlock()
+	if t.probed != nil {
+		t.probed.probeAt, t.probed = time.Now(), nil
 		t.retrier.wake()
 	}
 }
@@ -174,8 +197,8 @@ func (t *retry) enqueue() {
 func (t *retry) rebuild() {
 	previous := t.item.Handle
 	if t.item = rebuildBatch(previous); t.reason != "" {
-		AddSuspended(t.item.Handle, +1)
-		AddSuspended(previous, -1)
+		addSuspended(t.item.Handle, +1)
+		addSuspended(previous, -1)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/sluice/sluice/internal/ack"
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/timer"
+	"github.com/sluice/sluice/internal/wakeup"
 )
 
 // delayState says what a message waits for in its source.
@@ -24,18 +25,13 @@ func (s *Source) schedule(m *Message, delay delayState) bool {
 		return false
 	}
 	m.getRecovery().delay = delay
-	s.addSuspended(m, +1)
+	s.addSuspendedPart(m, +1)
 	s.delayed = append(s.delayed, m)
 	s.wakeScheduler()
 	return true
 }
 
-func (s *Source) wakeScheduler() {
-	select {
-	case s.schedulerSignal <- struct{}{}:
-	default:
-	}
-}
+func (s *Source) wakeScheduler() { wakeup.Send(s.schedulerSignal) }
 
 // scheduler is the goroutine that ends delays and pauses, and purges the source's queues.
 type scheduler struct {
@@ -104,7 +100,7 @@ func (c *scheduler) scan(now time.Time) (next time.Time) {
 			next = timer.PickEarliest(next, r.delay.dueAt)
 			return false
 		}
-		if s.addSuspended(m, -1); r.delay.failure != nil {
+		if s.addSuspendedPart(m, -1); r.delay.failure != nil {
 			expired = append(expired, m)
 			return true
 		}
@@ -182,7 +178,7 @@ func (s *Source) purge() {
 	s.delayed = slices.DeleteFunc(s.delayed, func(m *Message) bool {
 		isPurged := lifecycle.IsDraining() || mustRelease(m)
 		if isPurged {
-			s.addSuspended(m, -1)
+			s.addSuspendedPart(m, -1)
 			delayed = append(delayed, m)
 		}
 		return isPurged

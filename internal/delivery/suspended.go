@@ -14,14 +14,24 @@ type SuspensionListener interface {
 	OnSuspend(delta int)
 }
 
-// AddSuspended counts handle's item as suspended (+1) or no longer suspended (-1), with its sources and its keyed stages. The two calls
+// AddBlocked counts an item that is queued behind a suspended key or tenant as suspended (+1), or as no longer suspended (-1).
+//
+// A probe that has re-entered before that queue cannot reach its stage, and what it waits for may need a probe itself. So it stops
+// being one.
+func AddBlocked(handle ack.Handle, delta int) {
+	if addSuspended(handle, delta); delta > 0 {
+		visitRetries(handle, (*retry).cancelProbe)
+	}
+}
+
+// addSuspended counts handle's item as suspended (+1) or no longer suspended (-1), with its sources and its keyed stages. The two calls
 // come in pairs, both before the item is settled.
-func AddSuspended(handle ack.Handle, delta int) {
+func addSuspended(handle ack.Handle, delta int) {
 	for _, message := range ack.ListMessages(handle) {
 		m := FromHandle(message)
 		s := m.GetSource()
 		s.mu.Lock()
-		s.addSuspended(m, delta)
+		s.addSuspendedPart(m, delta)
 		s.mu.Unlock()
 	}
 	ack.Walk(handle, func(h ack.Handle) bool {
@@ -34,8 +44,8 @@ func AddSuspended(handle ack.Handle, delta int) {
 	})
 }
 
-// addSuspended counts a part of a message that has its key's permit. The caller holds the lock.
-func (s *Source) addSuspended(m *Message, delta int) {
+// addSuspendedPart counts a part of a message that has its key's permit. The caller holds the lock.
+func (s *Source) addSuspendedPart(m *Message, delta int) {
 	if s.countSuspended(m, delta) && m.keyQueue != nil {
 		s.keys.AddSuspended(m.keyQueue, delta)
 	}

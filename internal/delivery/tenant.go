@@ -90,17 +90,12 @@ func (t *Tenant) update(r *Retrier, hasSucceeded bool) {
 	}
 }
 
-// visitTenants calls visit with the permit of the nearest FairBy behind each part of handle.
-func visitTenants(handle ack.Handle, visit func(permit TenantPermit, handle ack.Handle)) {
-	ack.Walk(handle, func(h ack.Handle) bool {
-		if permit, ok := h.(*ack.Permit); ok {
-			if tenantPermit, ok := permit.GetListener().(TenantPermit); ok {
-				visit(tenantPermit, permit)
-				return false
-			}
-		}
-		return true
-	})
+// findTenantPermit returns the permit of a FairBy if handle is one, and otherwise nil.
+func findTenantPermit(handle ack.Handle) (tenantPermit TenantPermit) {
+	if permit, ok := handle.(*ack.Permit); ok {
+		tenantPermit, _ = permit.GetListener().(TenantPermit)
+	}
+	return tenantPermit
 }
 
 // selectHealth sets the facts by which the item is judged. A batch of several messages has only the stage's.
@@ -110,7 +105,11 @@ func (t *retry) selectHealth() {
 	if len(t.messages) > 1 {
 		return
 	}
-	visitTenants(t.item.Handle, func(permit TenantPermit, _ ack.Handle) { t.tenant = permit })
+	ack.Walk(t.item.Handle, func(h ack.Handle) bool {
+		permit := findTenantPermit(h)
+		t.tenant = cmp.Or(permit, t.tenant)
+		return permit == nil
+	})
 	if t.tenant == nil || !t.failure.IsEvidence || !time.Now().Before(GetTenantWaitEnd(t.item.Handle)) {
 		return
 	}
@@ -124,21 +123,22 @@ func (t *retry) selectHealth() {
 	t.health, r.hasTenants = &tenant.healths[r].probedHealth, true
 }
 
-// isFirstSuccess is true once for the batch that starts with m, so that each of its children does not visit all members.
-func (r *Retrier) isFirstSuccess(m *Message) bool {
-	state := m.getRecovery()
-	previous := state.tenantSuccessIn
-	state.tenantSuccessIn = r
-	return previous != r
-}
-
+// recordTenantSuccesses records a success for the tenant of the nearest FairBy behind each part of handle. Of the children of a
+// batch, only the first visits its members.
 func (r *Retrier) recordTenantSuccesses(handle ack.Handle, now time.Time) {
-	visitTenants(handle, func(permit TenantPermit, handle ack.Handle) {
-		tenant := permit.GetTenant()
-		if health := tenant.healths[r]; health != nil {
-			messages := ack.ListMessages(handle)
-			health.RecordSuccess(now, len(messages), func(i int) suspension.ID { return FromHandle(messages[i]).getID() }, false)
-			tenant.update(r, true)
+	ack.Walk(handle, func(h ack.Handle) bool {
+		if batch, ok := h.(*ack.Batch); ok {
+			return batch.MarkVisited(r)
 		}
+		permit := findTenantPermit(h)
+		if permit == nil {
+			return true
+		}
+		if health := permit.GetTenant().healths[r]; health != nil {
+			messages := ack.ListMessages(h)
+			health.RecordSuccess(now, len(messages), func(i int) suspension.ID { return FromHandle(messages[i]).getID() }, false)
+			permit.GetTenant().update(r, true)
+		}
+		return false
 	})
 }

@@ -222,3 +222,31 @@ func TestRetriesOfTenantDoNotDeadlockBehindKeys(t *testing.T) {
 		is.Equal(env.countSaved(), 3)
 	})
 }
+
+func TestSuccessOfAnyChildOfBatchEndsItsTenantsOutage(t *testing.T) {
+	runInEnv(t, queueSetup{maxReceives: 10}, func(is *is.I, env *testEnv) {
+		const poisonCount = 3
+		p := newPipeline()
+		children := stages.FlatMap(stages.Batch(env.addSource(p), 2, time.Second), emitMembers)
+		stages.AckSink(stages.FairBy(children, getTenant), env.newFailingSink(func(value int) error {
+			if value < poisonCount {
+				return stream.RetryAfter(errFailed, time.Hour)
+			}
+			return nil
+		}))
+		env.start(p)
+		for value := range poisonCount {
+			env.sendUngrouped([]int{value})
+			time.Sleep(2 * time.Second)
+		}
+		countDownTenants := func() int { return len(p.Snapshot().Stages[4].Tenants) }
+		is.Equal(countDownTenants(), 1)
+
+		env.sendUngrouped([]int{firstHealthy})
+		time.Sleep(200 * time.Millisecond)
+		env.sendUngrouped([]int{poisonCount})
+		is.True(waitUntil(time.Minute, func() bool { return env.countSaved() == 2 }))
+		time.Sleep(time.Second)
+		is.Equal(countDownTenants(), 0)
+	})
+}

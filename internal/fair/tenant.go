@@ -88,7 +88,7 @@ func (t *tenant[K, T]) setSuspended(item *queuedItem[T], since time.Time) {
 		delta, t.scheduler.downTenants[t] = +1, struct{}{}
 	}
 	t.scheduler.suspendedCount += delta
-	delivery.AddSuspended(item.Handle, delta)
+	delivery.AddBlocked(item.Handle, delta)
 }
 
 func (t *tenant[K, T]) requestTurn() {

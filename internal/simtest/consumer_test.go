@@ -50,6 +50,8 @@ type consumer struct {
 	breakerCooldown     time.Duration // if it has a Breaker
 	cooldownStart       time.Duration // see allowCooldown
 	mayExceedDrain      bool          // a callback has waited for its Timeout
+	hasFinalReceive     bool          // it has received a message that a drain must finish
+	takeCounts          []int
 	secondaryDeliveries []*delivery
 
 	drainStartedAt, endedAt time.Time
@@ -178,6 +180,7 @@ func (c *consumer) findOrAddDelivery(m sqs.Message) *delivery {
 	if msg.duplicated && c.MaxReceives > 0 { // its second copy can move it to the dead-letter queue, which ends the lease of its batch
 		c.disturbAll(c.Visibility)
 	}
+	c.hasFinalReceive = c.hasFinalReceive || c.MaxReceives > 0 && m.ReceiveCount >= c.MaxReceives
 	if msg.deliveries = append(msg.deliveries, d); m.ReceiveCount > 1 {
 		c.applyExemptions() // their length depends on the receive count
 	}
@@ -260,7 +263,8 @@ func (c *consumer) isExpectedError(err error) bool {
 	case strings.Contains(text, "abandoned"): // every simulated callback returns when its context is canceled
 		return false
 	case errors.Is(err, stream.ErrDrainTimeout):
-		return c.drain < defaultDrainTimeout || c.leaks || c.mayExceedDrain || c.remaining.SlowCalls < c.SlowCalls || c.Faults == allFaults
+		waitsAtBreaker := c.hasFinalReceive && c.breakerCooldown > 0 && c.cooldownStart > 0
+		return c.drain < defaultDrainTimeout || waitsAtBreaker || c.leaks || c.mayExceedDrain || c.remaining.SlowCalls < c.SlowCalls || c.Faults == allFaults
 	default:
 		return errors.Is(err, errFatal) || c.Faults == allFaults && strings.Contains(text, "AccessDenied")
 	}

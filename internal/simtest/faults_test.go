@@ -89,7 +89,7 @@ func (sim *simulation) installFaults(d randomSource) {
 				sim.disturbAll(f.Delay + maxFaultTime)
 			}
 			sim.logEvent("%s on %s: %s", c.Action, c.Queue, describedFault(f))
-			if sim.Faults == allFaults && !sim.FIFO && strings.HasPrefix(c.Action, "ChangeMessageVisibility") {
+			if sim.Faults == allFaults && strings.HasPrefix(c.Action, "ChangeMessageVisibility") {
 				sim.markLateChanges(c)
 			}
 		}
@@ -97,12 +97,13 @@ func (sim *simulation) installFaults(d randomSource) {
 	})
 }
 
-// markLateChanges marks the messages of a visibility change that may be repeated or delayed. A standard queue accepts
+// markLateChanges marks the messages of a visibility change that may be rejected, repeated or delayed. A standard queue accepts
 // a superseded handle, so the change can release a later delivery, whose consumer cannot detect that.
 func (sim *simulation) markLateChanges(c sqstest.Call) {
 	for _, entry := range c.Entries {
 		if entry.Body != "" {
-			sim.findMessage(entry.Body).mayBeReleasedLate = true
+			m := sim.findMessage(entry.Body)
+			m.mayLoseLease, m.mayBeReleasedLate = true, !sim.FIFO
 		}
 	}
 }

@@ -100,7 +100,7 @@ func (c *consumer) addTake(in branch) branch {
 	}
 	n := c.graphRandom.IntN(c.Messages + 1)
 	c.describe("Take(%d)", n)
-	c.mayReleaseFinal = true
+	c.mayReleaseFinal, c.takeCounts = true, append(c.takeCounts, n)
 	finish := func() {
 		c.recordDrainStart()
 		c.withLock(func() {

@@ -102,12 +102,18 @@ func (sim *simulation) reportDelay(check string, m *message, stats sqstest.Stats
 	sim.abort()
 }
 
-// isFullOfSuspended reports whether suspended items that cannot be hidden have exceeded the bound, and have filled the source or a keyed stage.
+// isFullOfSuspended reports whether suspended items are all that a Take still needs, or whether those that cannot be hidden have exceeded the
+// bound, and have filled the source or a keyed stage.
 func (c *consumer) isFullOfSuspended() bool {
-	if c.Bound == 0 || !c.endedAt.IsZero() {
+	if !c.endedAt.IsZero() {
 		return false
 	}
 	snapshots := c.pipeline.HealthSnapshot().Stages
+	if source := snapshots[0]; c.takeCounts != nil && source.Held > 0 && source.Held+int(source.Counters["deleted"]) >= slices.Min(c.takeCounts) {
+		return true
+	} else if c.Bound == 0 {
+		return false
+	}
 	return c.PoisonCount > c.Bound && snapshots[0].Held >= c.Bound+c.maxInFlight ||
 		snapshots[0].Held > 0 && slices.ContainsFunc(snapshots, func(s stream.StageSnapshot) bool {
 			return slices.Contains([]string{"GroupBy", "GroupRuns", "LimitBy", "Dedup"}, s.Kind) && s.Holding > 2*c.Bound
@@ -157,7 +163,7 @@ func (c *consumer) checkInFlight(heldCount int) {
 
 // mayLoseCompanion reports whether m shares a batch with a message whose lease a fault may have ended. It then waits for a local retry.
 func (m *message) mayLoseCompanion() bool {
-	return slices.ContainsFunc(addCompanions(slices.Clone(m.deliveries)), func(d *delivery) bool { return d.mayBeReleasedLate })
+	return slices.ContainsFunc(addCompanions(slices.Clone(m.deliveries)), func(d *delivery) bool { return d.mayLoseLease })
 }
 
 // countActiveChecks is called when a callback starts on m. A check is active in a seed if it applies to a message at such a moment.

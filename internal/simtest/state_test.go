@@ -55,6 +55,7 @@ type message struct {
 	deletedAt         time.Time
 	duplicated        bool // SQS delivers it twice at once
 	mayBeReleasedLate bool // see markLateChanges
+	mayLoseLease      bool
 	isOvertaken       bool // its successor began after its final receive, so it must not be attempted again
 
 	// For attributedFailures:
