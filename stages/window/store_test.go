@@ -63,13 +63,13 @@ func TestASlowResultKeepsItsLeaseAndLeavesTheOthersToOtherReplicas(t *testing.T)
 		slowResults := addRecorder(addDelay(collectMinutes(opts...)(stream.FromChan(slow, input)), 50*time.Second))
 		stopSlow := startPipeline(t, slow)
 		input <- newEvent("a", 0)
+		time.Sleep(5 * time.Second) // until a has started: a source may claim a second result while its first is being built
 		input <- newEvent("b", 60)
-		time.Sleep(time.Second) // a source can claim a second result while its first is between two stages
 		input <- newEvent("c", 120)
-		time.Sleep(4 * time.Second)
+		time.Sleep(5 * time.Second)
 		otherResults := addRecorder(collectMinutes(opts...)(stream.FromChan(other, make(chan event))))
 		startPipeline(t, other)
-		time.Sleep(40 * time.Second)
+		time.Sleep(35 * time.Second)
 		is.Equal(describeResults(otherResults.getValues()), "b, c")
 
 		_ = stopSlow()
