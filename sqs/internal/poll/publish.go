@@ -12,15 +12,17 @@ type flowPublisher struct {
 	idleFlow *broker.Flow // the published flow, if the next message that is done ends its idleness
 }
 
-// publishFlow publishes flow, which was computed for l.
+// publishFlow publishes flow, which was computed for l. The hook is removed only after the idle flow that it guards has been replaced,
+// or a batch that is settled in between would leave the source idle.
 func (p *Poller) publishFlow(flow broker.Flow, l load) {
 	p.flowMu.Lock()
 	defer p.flowMu.Unlock()
-	p.setIdleFlow(nil)
 	if flow.IsIdle && flow.IsAtCapacity && l.capacity.BatchSize > 0 && p.emptyCount == 0 && !p.Table.AreDeletesDenied() {
 		// In this order, a message that is settled or deleted concurrently is seen by the hook or by one of the two counts.
 		p.setIdleFlow(new(flow))
 		flow.IsIdle = p.Table.CountSettling() == 0 && p.Table.Counters.InFlight.Load() >= l.leaseCount
+	} else {
+		defer p.setIdleFlow(nil)
 	}
 	p.Pipeline.SetFlow(flow)
 }
@@ -30,9 +32,9 @@ func (p *Poller) endIdleness() {
 	p.flowMu.Lock()
 	defer p.flowMu.Unlock()
 	if flow := p.idleFlow; flow != nil {
-		p.setIdleFlow(nil)
 		flow.IsIdle = false
 		p.Pipeline.SetFlow(*flow)
+		p.setIdleFlow(nil)
 		p.Table.Notify()
 	}
 }
